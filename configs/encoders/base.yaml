@@ -1,0 +1,8 @@
+# wav2vec2 BASE, 95 M parameters.
+encoder:
+  front_end: {kind: waveform, norm: group, bias: false}
+  width: 768
+  layers: 12
+  heads: 12
+  feed_forward: 3072
+  pre_norm: false

@@ -1,0 +1,2 @@
+extends: encoders/base
+encoder: {family: hubert}

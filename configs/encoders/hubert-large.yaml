@@ -1,0 +1,2 @@
+extends: encoders/large
+encoder: {family: hubert}

@@ -1,0 +1,8 @@
+# wav2vec2 LARGE as trained on Libri-Light, 317 M parameters.
+encoder:
+  front_end: {kind: waveform, norm: layer, bias: true}
+  width: 1024
+  layers: 24
+  heads: 16
+  feed_forward: 4096
+  pre_norm: true

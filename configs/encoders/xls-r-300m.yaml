@@ -1,0 +1,2 @@
+# The smallest XLS-R has the architecture of LARGE.
+extends: encoders/large

@@ -1,0 +1,46 @@
+"""From a MODEL argument to a model: a run folder, a model folder of either kind, or a hub id."""
+
+import re
+from pathlib import Path
+
+from ssl_asr.checkpoints import native, transformers_folder
+from ssl_asr.checkpoints.transformers_config import CONFIG
+from ssl_asr.core.errors import UserError
+from ssl_asr.core.files import PathLike
+from ssl_asr.models.model import Model
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def locate(model: PathLike) -> Path:
+    """The folder that holds the model's files. A hub id is downloaded, once."""
+    path = Path(model).expanduser()
+    if not path.exists():
+        if not _HUB_ID.fullmatch(str(model)):
+            raise UserError(
+                f"{model}: no such folder; a model is a run folder, a model folder or a hub id (owner/name)"
+            )
+        path = _download(str(model))
+    for folder in (path, path / "model"):
+        if (folder / native.DESCRIPTION).is_file() or (folder / CONFIG).is_file():
+            return folder
+    if (path / "checkpoints").is_dir():
+        raise UserError(f"{path}: this run has not finished; repeat its command, with a smaller budget if you like")
+    raise UserError(f"{model}: not a model folder; it has neither {native.DESCRIPTION} nor {CONFIG}")
+
+
+def load_model(folder: Path) -> Model:
+    return native.load(folder) if (folder / native.DESCRIPTION).is_file() else transformers_folder.load(folder)
+
+
+def _download(repo_id: str) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import
+
+    try:
+        folder = Path(snapshot_download(repo_id, allow_patterns=["*.json", "model*.safetensors"]))
+        if not any(folder.glob("model*.safetensors")):
+            snapshot_download(repo_id, allow_patterns=["pytorch_model*.bin"])
+    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"{repo_id}: no such folder, and the hub did not give it: {reason}") from None
+    return folder

@@ -1,0 +1,179 @@
+"""The command line. Each command calls the Python function of its name, and prints the result."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import ssl_asr
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_STARTED = time.monotonic()  # --minutes includes importing torch
+
+app = typer.Typer(
+    help="Self-supervised speech recognition: pretrain, fine-tune, transcribe.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or a hub id.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A JSON Lines manifest, a folder of audio or an audio file.")]
+Run = Annotated[Path, Option(metavar="DIR", help="The run folder. The same command again resumes it.")]
+Source = Annotated[
+    str | None, Option("--from", metavar="MODEL", help="Start from this model, not from random weights.")
+]
+Dev = Annotated[Path | None, Option(metavar="DATA", help="Held-out data. By default a share is split off.")]
+Exclude = Annotated[
+    list[Path] | None, Option(metavar="DATA", help="Keep this audio, such as a test set, out of training.")
+]
+Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="A shipped recipe, such as tiny, or a YAML file.")]
+Steps = Annotated[int | None, Option(metavar="N", help="Train for this many updates.")]
+Minutes = Annotated[float | None, Option(metavar="N", help="Finish within this many minutes of wall clock.")]
+Language = Annotated[str | None, Option(metavar="CODE", help="The language, such as tr; it decides letter case.")]
+Alphabet = Annotated[str, Option(metavar="CHARS", help="Punctuation that counts as letters.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds the weights, the data order, masks and dropout.")]
+Precision = Annotated[str | None, Option(metavar="auto|fp32|bf16|fp16", help="By default, the device's fastest.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as optimizer.lr=1e-4.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _show(result: "BaseModel", layout: str, as_json: bool = False) -> None:
+    from ssl_asr.core.log import is_main_process
+    from ssl_asr.reports import text
+
+    if is_main_process():
+        print(json.dumps(result.model_dump(), ensure_ascii=False) if as_json else getattr(text, layout)(result))
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the corpus and the runs go.")] = Path("runs/demo"),
+    minutes: Annotated[float, Option(metavar="N", min=0.1, help="About how long it takes.")] = 4.0,
+) -> None:
+    """Run the whole job in a few minutes, on synthetic speech."""
+    from ssl_asr.reports import text
+
+    print(text.demo(*ssl_asr.demo(out, minutes=minutes)))
+
+
+@app.command()
+def inspect(
+    data: Data,
+    language: Language = None,
+    alphabet: Alphabet = "",
+    quick: Annotated[bool, Option("--quick", help="Do not decode all the audio.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show hours, speakers, the alphabet and every problem."""
+    _show(ssl_asr.inspect(data, language=language, alphabet=alphabet, quick=quick), "inspection", as_json)
+
+
+@app.command()
+def pretrain(
+    out: Run,
+    overrides: Overrides = None,
+    audio: Annotated[Path | None, Option(metavar="DATA", help="Recordings of any length.")] = None,
+    source: Source = None,
+    dev: Dev = None,
+    exclude: Exclude = None,
+    objective: Annotated[str | None, Option(metavar="contrastive", help="What is predicted.")] = None,
+    recipe: Recipe = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    language: Language = None,
+    seed: Seed = None,
+    precision: Precision = None,
+) -> None:
+    """Train an encoder on untranscribed audio."""
+    summary = ssl_asr.pretrain(
+        audio, out, from_=source, dev=dev, exclude=exclude or (), objective=objective, recipe=recipe, steps=steps,
+        minutes=minutes, language=language, seed=seed, precision=precision, overrides=overrides or (), started=_STARTED,
+    )  # fmt: skip
+    _show(summary, "training")
+
+
+@app.command()
+def finetune(
+    out: Run,
+    overrides: Overrides = None,
+    train: Annotated[Path | None, Option(metavar="DATA", help="Transcribed utterances.")] = None,
+    source: Source = None,
+    dev: Dev = None,
+    exclude: Exclude = None,
+    head: Annotated[str | None, Option(metavar="ctc", help="What turns frames into text.")] = None,
+    recipe: Recipe = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    language: Language = None,
+    seed: Seed = None,
+    precision: Precision = None,
+) -> None:
+    """Train a recogniser on transcribed audio."""
+    summary = ssl_asr.finetune(
+        train, out, from_=source, dev=dev, exclude=exclude or (), head=head, recipe=recipe, steps=steps,
+        minutes=minutes, language=language, seed=seed, precision=precision, overrides=overrides or (), started=_STARTED,
+    )  # fmt: skip
+    _show(summary, "training")
+
+
+@app.command()
+def transcribe(
+    model: Model,
+    audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders or manifests.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new file. By default, standard output.")] = None,
+    format: Annotated[str | None, Option(metavar="txt|jsonl", help="jsonl adds word times and confidences.")] = None,
+    precision: Precision = None,
+) -> None:
+    """Turn audio into text."""
+    ssl_asr.transcribe(model, *audio, out=out or sys.stdout, format=format, precision=precision or "auto")
+
+
+@app.command()
+def evaluate(
+    model: Model, data: Data, language: Language = None, precision: Precision = None, as_json: Json = False
+) -> None:
+    """Measure a model's WER, CER and speed."""
+    _show(ssl_asr.evaluate(model, data, language=language, precision=precision or "auto"), "evaluation", as_json)
+
+
+@app.command()
+def score(
+    reference: Annotated[Path, Argument(metavar="REF", help="A manifest or a text file.")],
+    hypothesis: Annotated[Path, Argument(metavar="HYP", help="What `transcribe` wrote, or a text file.")],
+    second: Annotated[Path | None, Argument(metavar="[HYP2]", help="Another system, to compare.")] = None,
+    language: Language = None,
+    alphabet: Alphabet = "",
+    as_json: Json = False,
+) -> None:
+    """Measure WER and CER from files, and compare two systems."""
+    _show(ssl_asr.score(reference, hypothesis, second, language=language, alphabet=alphabet), "comparison", as_json)
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    to: Annotated[str, Option(metavar="transformers", help="The runtime.")] = "transformers",
+) -> None:
+    """Write a model that another runtime loads."""
+    print(ssl_asr.export(model, out, to=to))
+
+
+def main() -> None:
+    """Exits with 2 after a user's mistake, 1 after a failed run, and 128 plus the signal's number after a stop."""
+    try:
+        app(prog_name="ssl-asr")
+    except (ssl_asr.UserError, ssl_asr.TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ssl_asr.UserError) else 1)
+    except ssl_asr.Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal_number)

@@ -1,0 +1,1 @@
+"""Settings: their base class, and recipes merged with overrides."""

@@ -1,0 +1,40 @@
+"""The base of every settings class, and readable validation errors."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from ssl_asr.core.errors import UserError
+from ssl_asr.core.files import read_text
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Parsed = TypeVar("Parsed")
+
+
+class Settings(BaseModel):
+    """Immutable, and strict about unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with other values. Unlike `model_copy`, it validates them."""
+        return self.model_validate({**dict(self), **values})
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's findings, each as `dotted.key: what is wrong`."""
+    findings = []
+    for finding in error.errors():
+        key = ".".join(map(str, finding["loc"]))
+        message = "unknown key" if finding["type"] == "extra_forbidden" else finding["msg"]
+        message = message.removeprefix("Value error, ")
+        findings.append(f"{key}: {message}" if key else message)
+    return "; ".join(findings)
+
+
+def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
+    try:
+        return TypeAdapter(kind).validate_json(read_text(path))
+    except ValidationError as error:
+        raise UserError(f"{path}: {explain(error)}") from None

@@ -1,0 +1,76 @@
+"""Reading users' text files, and writing so that nothing is ever half there or replaced by accident."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ssl_asr.core.errors import UserError
+
+PathLike = str | os.PathLike[str]
+MAX_LINE_CHARACTERS = 10_000_000
+PARTIAL_SUFFIX = ".partial"
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without their line ends."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise UserError(f"{path}:{number}: the line is longer than {MAX_LINE_CHARACTERS:,} characters")
+                line.encode()  # decoding ahead in blocks would not tell which line is at fault
+                yield number, line.removesuffix("\n")
+    except UnicodeEncodeError:
+        raise UserError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return "\n".join(line for _, line in read_lines(path))
+
+
+def require_unused(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise UserError(f"{path} already exists, and is never overwritten; choose another --out or remove it")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a full disk or a missing permission into a message that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: cannot write: {error.strerror or error}") from None
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a place to build a file or a flat folder, which becomes `path` once it is whole and on disk."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            for file in partial.iterdir() if partial.is_dir() else [partial]:
+                with file.open("r+b") as handle:
+                    os.fsync(handle.fileno())
+            partial.replace(path)
+        finally:
+            remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()

@@ -1,0 +1,88 @@
+"""What passes between the data, a model and the training loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ssl_asr.core.geometry import SAMPLE_RATE
+
+
+class Example(NamedTuple):
+    waveform: Tensor  # [samples]
+    text: str  # normalised; empty where there is none
+    key: Hashable  # examples with equal keys have equal waveforms
+
+
+@dataclass(frozen=True)
+class Batch:
+    examples: list[Example]
+
+    @property
+    def waveforms(self) -> list[Tensor]:
+        return [example.waveform for example in self.examples]
+
+    @property
+    def texts(self) -> list[str]:
+        return [example.text for example in self.examples]
+
+    @property
+    def seconds(self) -> float:
+        return sum(map(len, self.waveforms)) / SAMPLE_RATE
+
+    def to(self, device: torch.device) -> Self:
+        moved = [e._replace(waveform=e.waveform.to(device, non_blocking=True)) for e in self.examples]
+        return replace(self, examples=moved)
+
+
+class Ratio(NamedTuple):
+    """A mean kept as its sum and count, so that it adds up over batches and processes."""
+
+    total: Tensor | float
+    size: Tensor | float
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss summed over `count` items. An update follows the mean over all of its items."""
+
+    total: Tensor
+    count: int
+    statistics: dict[str, Ratio] = field(default_factory=dict)
+
+
+class ParameterGroup(NamedTuple):
+    parameters: list[nn.Parameter]
+    rate_scale: float = 1.0
+    delay: float = 0.0  # the share of the run that passes before these start to learn
+
+
+class Task(nn.Module, ABC):
+    """All that the training loop knows of a model."""
+
+    #: What a checkpoint holds.
+    model: nn.Module
+    #: The validation figure whose lowest values pick the checkpoints to average; None keeps the last.
+    select_by: str | None = None
+
+    @abstractmethod
+    def forward(self, batch: Batch, progress: float) -> Loss:
+        """The loss at `progress`, the share of the run that is done."""
+
+    @abstractmethod
+    def validate(self, batch: Batch) -> dict[str, Ratio]:
+        """Figures on held-out data."""
+
+    @abstractmethod
+    def description(self) -> str:
+        """The JSON from which `model` is rebuilt."""
+
+    @abstractmethod
+    def parameter_groups(self) -> Iterable[ParameterGroup]: ...
+
+    @abstractmethod
+    def diagnose(self, history: Sequence[Mapping[str, float]]) -> None:
+        """Given every validation so far, warn of a failing run or raise `TrainingError`."""

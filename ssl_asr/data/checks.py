@@ -1,0 +1,49 @@
+"""Utterances that a model cannot learn from."""
+
+from itertools import pairwise
+
+from ssl_asr.core.errors import UserError
+from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
+from ssl_asr.core.log import list_problems, log
+from ssl_asr.data.corpus import Corpus, Utterance
+
+_ALWAYS_TOLERATED = 10
+
+
+def frames_needed(text: str) -> int:
+    """CTC takes a frame for each character, and a blank between two that are equal."""
+    return len(text) + sum(first == second for first, second in pairwise(text))
+
+
+def length_fault(seconds: float, geometry: FrameGeometry, frames: int = 1) -> str | None:
+    if round(seconds * SAMPLE_RATE) >= (needed := geometry.samples(frames)):
+        return None
+    unit = "one frame" if frames == 1 else f"{frames} frames"
+    return f"is too short: {1000 * seconds:.0f} ms, less than {unit} ({1000 * needed / SAMPLE_RATE:.0f} ms)"
+
+
+def transcript_fault(utterance: Utterance, geometry: FrameGeometry) -> str | None:
+    """For an utterance whose text is normalised."""
+    if utterance.text is None:
+        return "has no transcript (`text`)"
+    if not utterance.text:
+        return "has an empty transcript"
+    if frames_needed(utterance.text) > geometry.frames(round(utterance.duration * SAMPLE_RATE)):
+        return (
+            f"has a transcript too long for its audio: {len(utterance.text)} characters in {utterance.duration:.2f} s"
+        )
+    return None
+
+
+def accept(corpus: Corpus, max_bad_share: float) -> list[Utterance]:
+    """Lists what is left out, and refuses a corpus that has more than a few such entries."""
+    bad, good = len(corpus.problems), len(corpus.utterances)
+    summary = f"{corpus.name}: {bad:,} of {bad + good:,} entries cannot be used"
+    if not good:
+        raise UserError(f"{summary}:\n{list_problems(corpus.problems)}")
+    if bad > max(min(_ALWAYS_TOLERATED, good), max_bad_share * (bad + good)):
+        remedy = "`ssl-asr inspect` lists them all. To train on the rest, raise data.max_bad_share."
+        raise UserError(f"{summary}:\n{list_problems(corpus.problems)}\n{remedy}")
+    if bad:
+        log.warning("%s, and are left out:\n%s", summary, list_problems(corpus.problems))
+    return corpus.utterances

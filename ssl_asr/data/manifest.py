@@ -1,0 +1,105 @@
+"""JSON Lines manifests."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic_core import from_json
+
+from ssl_asr.config.settings import explain
+from ssl_asr.core.errors import Problem, UserError
+from ssl_asr.core.files import read_lines
+from ssl_asr.data.corpus import Corpus, Utterance
+
+
+class Row(BaseModel):
+    """One line. Other keys are ignored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    audio: str | None = None
+    id: str | None = None
+    text: str | None = None
+    speaker: str | None = None
+    language: str | None = None
+    start: NonNegativeFloat | None = None
+    duration: PositiveFloat | None = None
+
+
+# Ignoring these would pair a transcript with the whole recording.
+_OTHER_SPAN_KEYS = {
+    "offset": "start",
+    "begin": "start",
+    "start_time": "start",
+    "end": "duration",
+    "end_time": "duration",
+}
+
+
+def _parse(line: str) -> Row:
+    try:
+        given = from_json(line)
+    except ValueError as error:
+        raise ValueError(f"not valid JSON ({str(error).replace('line 1 ', '')})") from None
+    if not isinstance(given, dict):
+        raise ValueError("expected one JSON object on each line")
+    named = ((key.strip().lower(), value) for key, value in given.items())
+    values: dict[str, Any] = {
+        key: value for key, value in named if value is not None and (value != "" or key == "text")
+    }
+    for other, ours in _OTHER_SPAN_KEYS.items():
+        if values.get(other) and ours not in values:
+            raise ValueError(f"has `{other}` but no `{ours}`; a span is given as `start` and `duration`, in seconds")
+    try:
+        return Row.model_validate(values)
+    except ValidationError as error:
+        raise ValueError(explain(error)) from None
+
+
+def read_rows(path: Path, problems: list[Problem]) -> Iterator[tuple[int, Row]]:
+    """Numbered rows. Broken lines go to `problems`."""
+    for number, line in read_lines(path):
+        if "\0" in line:
+            raise UserError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8")
+        if line.strip() == "[":
+            raise UserError(f"{path}:{number}: this is a JSON array; a manifest has one JSON object on each line")
+        if line.strip():
+            try:
+                yield number, _parse(line.strip().removesuffix(","))
+            except ValueError as error:
+                problems.append(Problem(str(path), number, str(error)))
+
+
+def name_rows(rows: Iterable[Row]) -> list[str]:
+    """Each row's id, or its file's stem; where stems clash, the path and the start."""
+    spans = [(row.id, PurePosixPath((row.audio or "").replace("\\", "/")), row.start) for row in rows]
+    stems = Counter(audio.stem for given, audio, _ in spans if not given)
+    return [
+        given or (audio.stem if stems[audio.stem] == 1 else f"{audio}@{start}" if start else str(audio))
+        for given, audio, start in spans
+    ]
+
+
+def read_manifest(path: Path) -> Corpus:
+    corpus = Corpus(str(path))
+    rows = dict(read_rows(path, corpus.problems))
+    for (number, row), name in zip(rows.items(), name_rows(rows.values()), strict=True):
+        if not row.audio or "\0" in row.audio:
+            corpus.problems.append(Problem(str(path), number, "has no `audio` path"))
+            continue
+        audio = path.parent / Path(row.audio.replace("\\", "/"))
+        corpus.utterances.append(
+            Utterance(name, audio, row.text, row.speaker, row.language, row.start, row.duration or 0.0, path, number)
+        )
+    return corpus
+
+
+def format_manifest(utterances: Iterable[Utterance]) -> str:
+    lines = []
+    for one in utterances:
+        row = {key: getattr(one, key) for key in Row.model_fields} | {"audio": str(one.audio.resolve())}
+        lines.append(json.dumps({key: value for key, value in row.items() if value is not None}, ensure_ascii=False))
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,1 @@
+"""The one encoder: a front end, then a context network."""

@@ -1,0 +1,131 @@
+"""WER and CER over a corpus, with bootstrap intervals."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ssl_asr.core.errors import UserError
+from ssl_asr.metrics.alignment import character_distance, word_distance, word_errors
+
+_RESAMPLES = 2000
+_ENOUGH_GROUPS = 10  # with fewer, a bootstrap interval is far too narrow
+
+
+class Reference(NamedTuple):
+    text: str
+    speaker: str | None = None
+    recording: str | None = None
+
+
+class CommonError(BaseModel):
+    reference: str
+    hypothesis: str
+    count: int
+
+
+class Score(BaseModel):
+    """Rates are in percent, and intervals hold 95%."""
+
+    wer: float
+    cer: float
+    wer_interval: tuple[float, float]
+    cer_interval: tuple[float, float]
+    resampled: str  # speakers, recordings or utterances
+    substitutions: int
+    deletions: int
+    insertions: int
+    words: int
+    utterances: int
+    commonest_errors: list[CommonError]
+
+
+class Evaluation(Score):
+    split: Literal["train", "dev", "test"]  # `test` unless the model's own records know this audio
+    audio_seconds: float
+    seconds: float  # from the model being loaded to the last result
+    problems: list[str]
+
+
+class Difference(BaseModel):
+    """The second system's WER minus the first's, in points, from a paired bootstrap."""
+
+    wer: float
+    wer_interval: tuple[float, float]
+    p_value: float
+    significant: bool
+
+
+class Comparison(Score):
+    """The score of a first system and, where there is one, of a second."""
+
+    second: Score | None = None
+    difference: Difference | None = None
+
+
+class _Bootstrap:
+    """One speaker's errors are alike, so whole speakers are redrawn where there are enough; else recordings."""
+
+    def __init__(self, references: Sequence[Reference]) -> None:
+        self.unit, self.groups = "utterances", np.arange(len(references))
+        candidates = {"speakers": [r.speaker for r in references], "recordings": [r.recording for r in references]}
+        for unit, names in candidates.items():
+            if None not in names and len(set(names)) >= _ENOUGH_GROUPS:
+                self.unit, self.groups = unit, np.unique(np.array(names), return_inverse=True)[1]
+                break
+
+    def rates(self, errors: Sequence[int], sizes: Sequence[int]) -> NDArray[np.float64]:
+        group_errors, group_sizes = np.bincount(self.groups, errors), np.bincount(self.groups, sizes)
+        generator = np.random.default_rng(0)
+        draws = (generator.integers(len(group_sizes), size=len(group_sizes)) for _ in range(_RESAMPLES))
+        return np.array([100 * group_errors[draw].sum() / max(1, group_sizes[draw].sum()) for draw in draws])
+
+
+def _interval(rates: NDArray[np.float64]) -> tuple[float, float]:
+    low, high = np.percentile(rates, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def score(references: Sequence[Reference], hypotheses: Sequence[str]) -> Score:
+    """Both sides are normalised already."""
+    pairs = [(reference.text, hypothesis) for reference, hypothesis in zip(references, hypotheses, strict=True)]
+    words, characters = [len(said.split()) for said, _ in pairs], [len(said) for said, _ in pairs]
+    if not sum(words):
+        raise UserError("the references hold no words, so there is no error rate")
+    by_utterance = [list(word_errors(*pair)) for pair in pairs]
+    errors = Counter(error for some in by_utterance for error in some)
+    character_errors = [character_distance(*pair) for pair in pairs]
+    bootstrap = _Bootstrap(references)
+    return Score(
+        wer=100 * errors.total() / sum(words),
+        cer=100 * sum(character_errors) / sum(characters),
+        wer_interval=_interval(bootstrap.rates([len(some) for some in by_utterance], words)),
+        cer_interval=_interval(bootstrap.rates(character_errors, characters)),
+        resampled=bootstrap.unit,
+        substitutions=sum(count for error, count in errors.items() if all(error)),
+        deletions=sum(count for error, count in errors.items() if not error.hypothesis),
+        insertions=sum(count for error, count in errors.items() if not error.reference),
+        words=sum(words),
+        utterances=len(pairs),
+        commonest_errors=[CommonError(**error._asdict(), count=count) for error, count in errors.most_common(10)],
+    )
+
+
+def compare(references: Sequence[Reference], first: Sequence[str], second: Sequence[str]) -> Difference:
+    words = [len(reference.text.split()) for reference in references]
+    changes = [
+        word_distance(reference.text, two) - word_distance(reference.text, one)
+        for reference, one, two in zip(references, first, second, strict=True)
+    ]
+    bootstrap = _Bootstrap(references)
+    rates = bootstrap.rates(changes, words)
+    against = min((rates <= 0).sum(), (rates >= 0).sum())
+    # However they fall, n groups can never show more than a sign test on n pairs would.
+    floor = 2.0 ** -int(bootstrap.groups.max())
+    p_value = min(1.0, max(floor, 2 * (int(against) + 1) / (_RESAMPLES + 1)))
+    return Difference(
+        wer=100 * sum(changes) / sum(words), wer_interval=_interval(rates), p_value=p_value, significant=p_value < 0.05
+    )

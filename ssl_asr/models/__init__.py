@@ -1,0 +1,1 @@
+"""A model is an encoder with an objective or a head."""

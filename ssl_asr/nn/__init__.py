@@ -1,0 +1,1 @@
+"""Tensor operations on packed frames."""

@@ -1,0 +1,32 @@
+"""Self-attention within each sequence of a packed batch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ssl_asr.core.frames import Packing
+from ssl_asr.nn.random import dropout
+
+# On a CPU, padding costs more than a Python loop once sequences are this long on average.
+_LOOP_FROM_FRAMES = 64
+
+
+def self_attention(qkv: Tensor, packing: Packing, dropout_rate: float) -> Tensor:
+    """[rows, 3, heads, head width] -> [rows, heads * head width]"""
+    if qkv.is_cpu and len(qkv) >= _LOOP_FROM_FRAMES * len(packing.lengths):
+        sequences = qkv.split_with_sizes(packing.lengths)
+        return torch.cat([_attend(one[None], None, dropout_rate).squeeze(0) for one in sequences])
+    return packing.unpad(_attend(packing.pad(qkv), packing.is_real[:, None, None], dropout_rate))
+
+
+def _attend(qkv: Tensor, visible: Tensor | None, dropout_rate: float) -> Tensor:
+    query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # [batch, heads, time, width]
+    # The CPU's fused kernel has no dropout, and in bf16 it is slower than two plain products.
+    if qkv.is_cpu and (dropout_rate or qkv.dtype == torch.bfloat16):
+        scores = (query * query.shape[-1] ** -0.5).contiguous() @ key.contiguous().mT
+        if visible is not None:
+            scores = scores.masked_fill(~visible, -torch.inf)
+        attended = dropout(scores.softmax(-1), dropout_rate) @ value.contiguous()
+    else:
+        attended = F.scaled_dot_product_attention(query, key, value, visible, dropout_rate)
+    return attended.transpose(1, 2).flatten(2)

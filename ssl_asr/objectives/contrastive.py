@@ -1,0 +1,125 @@
+"""Masked contrastive prediction, as wav2vec 2.0 defines it (Baevski et al. 2020)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from ssl_asr.config.settings import Settings, Share
+from ssl_asr.core.frames import Frames, Packing
+from ssl_asr.core.task import Batch, Loss, Ratio
+from ssl_asr.encoders.encoder import Encoder, EncoderConfig
+from ssl_asr.nn.random import dropout, host_generator, span_mask
+from ssl_asr.objectives.interface import Objective
+from ssl_asr.objectives.quantiser import GumbelQuantiser, QuantiserConfig
+
+_COLLAPSED_CODES_PER_GROUP = 2.5
+
+
+class ContrastiveConfig(Settings):
+    kind: Literal["contrastive"] = "contrastive"
+    quantiser: QuantiserConfig = QuantiserConfig()
+    projection: PositiveInt = 256
+    mask_prob: float = Field(0.65, gt=0, le=1)
+    mask_span: int = Field(10, ge=2)
+    negatives: PositiveInt = 100
+    logit_temperature: PositiveFloat = 0.1
+    gumbel_start: PositiveFloat = 2.0
+    gumbel_end: PositiveFloat = 0.5
+    diversity_weight: NonNegativeFloat = 0.1
+    feature_penalty: NonNegativeFloat = 10.0
+    feature_gradient: NonNegativeFloat = 0.1
+    quantiser_dropout: Share = 0.0
+
+    def build(self, encoder: EncoderConfig) -> "Contrastive":
+        return Contrastive(self, encoder)
+
+
+def sample_negatives(masked_counts: Sequence[int], negatives: int) -> NDArray[np.int64]:
+    """[masked frames, negatives]: other masked frames of the same utterance, numbered within it."""
+    generator, drawn = host_generator(), []
+    for count in masked_counts:
+        others = generator.integers(count - 1, size=(count, negatives))
+        drawn.append(others + (others >= np.arange(count)[:, None]))
+    return np.concatenate(drawn)
+
+
+class Contrastive(Objective):
+    def __init__(self, config: ContrastiveConfig, encoder: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.min_frames = config.mask_span + 1
+        self.chance = 1 / (config.negatives + 1)
+        self.quantiser = GumbelQuantiser(config.quantiser, encoder.front_end.width)
+        self.project_context = nn.Linear(encoder.width, config.projection)
+        self.project_target = nn.Linear(config.quantiser.groups * config.quantiser.code_width, config.projection)
+
+    def forward(self, encoder: Encoder, batch: Batch, progress: float) -> tuple[Loss, Frames]:
+        config = self.config
+        features = encoder.front_end(batch.waveforms)
+        if config.feature_gradient != 1:
+            values = features.values
+            features = features.with_values(values.detach().lerp(values, config.feature_gradient))
+        packing = features.packing
+        mask = span_mask(packing.lengths, config.mask_prob, config.mask_span, min_spans=2)
+        encoded = encoder(features, packing.send(mask))
+
+        # From here on, only the masked frames matter.
+        rows = packing.send(np.flatnonzero(mask))
+        counts = np.add.reduceat(mask, np.cumsum(packing.lengths) - packing.lengths, dtype=int)
+        masked = Packing(counts.tolist(), packing.device)
+        unmasked_features = dropout(encoded.features.index_select(0, rows), config.quantiser_dropout * self.training)
+        # The published schedule decays exponentially and reaches its floor at 70% of the run.
+        temperature = config.gumbel_start * (config.gumbel_end / config.gumbel_start) ** min(1.0, progress / 0.7)
+        quantised = self.quantiser(unmasked_features, temperature)
+        predictions = self.project_context(encoded.output.values.index_select(0, rows))
+        logits = self._logits(predictions, self.project_target(quantised.vectors), quantised.codes, masked)
+
+        count = len(rows)
+        contrastive = -logits.log_softmax(-1)[:, 0].sum()
+        diversity = count * (1 - quantised.perplexity / (config.quantiser.groups * config.quantiser.codes))
+        total = contrastive + config.diversity_weight * diversity
+        if config.feature_penalty:
+            total = total + config.feature_penalty * count * features.values.float().square().mean()
+        # A target with no distinct negative is no success: that is what a collapsed codebook looks like.
+        best_negative = logits[:, 1:].amax(-1)
+        correct = ((logits[:, 0] > best_negative) & best_negative.isfinite()).sum()
+        statistics = {
+            "contrastive": Ratio(contrastive, count),
+            "diversity": Ratio(diversity, count),
+            "accuracy": Ratio(correct, count),
+            "perplexity": Ratio(quantised.perplexity * count, count),
+            "masked_share": Ratio(count, len(mask)),
+            "temperature": Ratio(temperature, 1),
+        }
+        return Loss(total, count, statistics), encoded.output
+
+    def _logits(self, predictions: Tensor, targets: Tensor, codes: Tensor, masked: Packing) -> Tensor:
+        """[masked frames, 1 + negatives], the true target first.
+
+        Every prediction meets every target of its utterance in one product, and the candidates are picked from that.
+        """
+        own = np.concatenate([np.arange(count) for count in masked.lengths])[:, None]
+        candidates = np.hstack([own, sample_negatives(masked.lengths, self.config.negatives)])
+        with torch.autocast(masked.device.type, enabled=False):
+            predictions, targets = (masked.pad(F.normalize(x.float(), eps=1e-8)) for x in (predictions, targets))
+            logits = masked.unpad(predictions @ targets.mT).gather(1, masked.send(candidates))
+        identity = (codes * self.config.quantiser.codes ** torch.arange(codes.shape[1], device=codes.device)).sum(1)
+        is_target = identity[masked.send(candidates - own + np.arange(len(own))[:, None])] == identity[:, None]
+        is_target[:, 0] = False
+        return (logits / self.config.logit_temperature).masked_fill(is_target, -torch.inf)
+
+    def collapse(self, figures: Mapping[str, float]) -> str | None:
+        quantiser = self.config.quantiser
+        if figures["perplexity"] >= _COLLAPSED_CODES_PER_GROUP * quantiser.groups:
+            return None
+        return (
+            f"the codebook has collapsed: its perplexity is {figures['perplexity']:.1f} of "
+            f"{quantiser.groups * quantiser.codes}. Check that the audio is speech and not silence; then lower "
+            "optimizer.lr, or raise objective.diversity_weight or batch.update_seconds"
+        )

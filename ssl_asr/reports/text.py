@@ -1,0 +1,101 @@
+"""Results as plain text for a terminal."""
+
+import shlex
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from ssl_asr.core.log import spoken_duration
+from ssl_asr.core.summary import Summary
+from ssl_asr.data.inspection import Inspection
+from ssl_asr.metrics.scores import Comparison, Evaluation, Score
+
+
+def _table(rows: Mapping[str, str]) -> str:
+    width = max(map(len, rows)) + 2
+    return "\n".join(name.ljust(width) + value for name, value in rows.items() if value)
+
+
+def _visible(character: str) -> str:
+    return character if unicodedata.category(character)[0] in "LNPS" else f"U+{ord(character):04X}"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return "  ".join(f"{_visible(character)} {count:,}" for character, count in counts.items() if character != " ")
+
+
+def _rate(rate: float, interval: tuple[float, float], sign: str = "") -> str:
+    return f"{rate:{sign}.2f}  (95% interval {interval[0]:{sign}.2f} to {interval[1]:{sign}.2f})"
+
+
+def _score_rows(score: Score, prefix: str = "") -> dict[str, str]:
+    errors = (f"{e.reference or '*'} > {e.hypothesis or '*'} ({e.count})" for e in score.commonest_errors[:6])
+    return {
+        f"{prefix}WER": _rate(score.wer, score.wer_interval),
+        f"{prefix}CER": _rate(score.cer, score.cer_interval),
+        "errors": f"{score.substitutions:,} substitutions, {score.deletions:,} deletions, "
+        f"{score.insertions:,} insertions in {score.words:,} words",
+        "commonest": ", ".join(errors),
+        "utterances": f"{score.utterances:,}; the intervals resample {score.resampled}",
+    }
+
+
+def evaluation(result: Evaluation) -> str:
+    speed = f"{spoken_duration(result.audio_seconds)} of audio in {spoken_duration(result.seconds)}"
+    rows = _score_rows(result, "" if result.split == "test" else f"{result.split} ")
+    return _table(rows | {"speed": f"{speed}, {result.audio_seconds / result.seconds:.0f}x real time"})
+
+
+def comparison(result: Comparison) -> str:
+    if result.second is None or (difference := result.difference) is None:
+        return _table(_score_rows(result))
+    better = "second" if difference.wer < 0 else "first"
+    verdict = f"the {better} is really better" if difference.significant else "the difference could be chance"
+    return (
+        f"{_table(_score_rows(result, 'first '))}\n\n{_table(_score_rows(result.second, 'second '))}\n\n"
+        f"WER, second minus first: {_rate(difference.wer, difference.wer_interval, '+')}\n"
+        f"{verdict} (p = {difference.p_value:.3f})"
+    )
+
+
+def inspection(result: Inspection) -> str:
+    lengths = f"from {result.shortest_seconds:.2f} s to {spoken_duration(result.longest_seconds)} each"
+    rows = {
+        "utterances": f"{result.utterances:,}, of which {result.transcribed:,} have a transcript and readable audio",
+        "audio": f"{spoken_duration(result.audio_seconds)}, {lengths}",
+        "speakers": f"{result.speakers:,}" if result.speakers else "not given",
+        "alphabet": _counts(result.alphabet),
+        "removed": _counts(result.removed),
+        "problems": f"{len(result.problems):,}" if result.problems else "none",
+    }
+    return "\n".join([_table(rows), *(f"  {problem}" for problem in result.problems)])
+
+
+def training(summary: Summary) -> str:
+    figures = "  ".join(f"{name} {value:.4g}" for name, value in summary.dev.items() if name != "empty_share")
+    trained = f"{summary.steps:,} steps on {spoken_duration(summary.audio_seconds)} of audio"
+    return _table(
+        {
+            "model": summary.model,
+            "trained": f"{trained}, in {spoken_duration(summary.seconds)}",
+            "dev": f"{figures}  (on {spoken_duration(summary.dev_seconds)})",
+            "left out": f"{len(summary.left_out):,} entries, listed in summary.json" if summary.left_out else "",
+        }
+    )
+
+
+def demo(model: str, examples: Sequence[tuple[str, str]], result: Evaluation) -> str:
+    pairs = "\n\n".join(f"said   {said}\nheard  {heard}" for said, heard in examples)
+    return f"""{pairs}
+
+{evaluation(result)}
+
+This speech is synthetic: one voice and a few dozen words, in sentences that training never saw.
+Real speech is far harder. The model is in {shlex.quote(model)}. The same job on your own data:
+
+  ssl-asr inspect train.jsonl
+  ssl-asr pretrain --from facebook/wav2vec2-base-960h --audio recordings/ --out runs/encoder --minutes 60
+  ssl-asr finetune --from runs/encoder --train train.jsonl --out runs/asr --minutes 10
+  ssl-asr evaluate runs/asr test.jsonl
+  ssl-asr transcribe runs/asr interview.mp3
+
+Without a GPU, skip `pretrain` and fine-tune --from facebook/wav2vec2-base-960h."""

@@ -1,0 +1,64 @@
+"""The one normaliser that training and scoring share."""
+
+import re
+import unicodedata
+from collections import Counter
+
+from pydantic import ConfigDict
+
+from ssl_asr.config.settings import Settings
+
+_DOTTED_I_LANGUAGES = {"tr", "tur", "az", "aze", "azj", "crh", "gag"}
+_APOSTROPHES = "\u2019\u2018\u00b4`"  # typed for '
+_SPOKEN_PUNCTUATION = "%\u2030\u066a&@#\u00a7"
+# Apostrophe, Catalan middle dot, Hebrew geresh and gershayim: part of a word when letters stand on both sides.
+_WITHIN_WORDS = "'\u00b7\u05f3\u05f4"
+_JOINERS = "\u200c\u200d\u180e"  # invisible, but they change the spelling of Persian, Indic and Mongolian words
+_NOT_PLAINLY_KEPT = re.compile(r"[^\w ]|_")
+
+
+class Normaliser(Settings):
+    """NFC, lower case, and punctuation turned into spaces. Letters, marks, digits and symbols stay."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    language: str | None = None
+    alphabet: str = ""  # characters that are letters in this orthography, wherever they stand
+
+    def __call__(self, text: str, removed: Counter[str] | None = None) -> str:
+        """Counts what it takes out in `removed`, if given."""
+        text = self.lower(text)
+        for apostrophe in _APOSTROPHES:
+            if apostrophe not in self.alphabet:
+                text = text.replace(apostrophe, "'")
+
+        def replace(match: re.Match[str]) -> str:
+            replacement = self._replacement(text, match.start())
+            if removed is not None and replacement != match[0] and not match[0].isspace():
+                removed[match[0]] += 1
+            return replacement
+
+        return unicodedata.normalize("NFC", " ".join(_NOT_PLAINLY_KEPT.sub(replace, text).split()))
+
+    def lower(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text)
+        if re.split("[-_]", self.language or "")[0].lower() in _DOTTED_I_LANGUAGES:
+            text = text.replace("I", "\u0131")
+        return text.replace("\u0130", "i").lower()
+
+    def _replacement(self, text: str, index: int) -> str:
+        character = text[index]
+        category = unicodedata.category(character)
+        if character in self.alphabet or character in _SPOKEN_PUNCTUATION:
+            return character
+        if character in _JOINERS:
+            return character if _is_letter(text, index - 1) else ""
+        if character in _WITHIN_WORDS and _is_letter(text, index - 1) and _is_letter(text, index + 1):
+            return character
+        if category == "Cf":
+            return ""
+        return " " if category[0] in "PZ" or category == "Cc" or character == "|" else character
+
+
+def _is_letter(text: str, index: int) -> bool:
+    return 0 <= index < len(text) and unicodedata.category(text[index])[0] in "LMN"

@@ -1,0 +1,87 @@
+"""The settings that every training run has."""
+
+from typing import Self
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from ssl_asr.config.settings import Settings, Share
+from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.nn.device import Precision
+
+
+class DataConfig(Settings):
+    train: str | None = None
+    dev: str | None = None
+    exclude: tuple[str, ...] = ()  # DATA whose audio must stay out of training, such as the test set
+    held_out_share: float = Field(0.05, gt=0, le=0.5)  # where there is no `dev`; at most 30 minutes
+    max_bad_share: float = Field(0.1, ge=0, le=1)
+
+
+class BatchConfig(Settings):
+    seconds: PositiveFloat = 40.0  # of audio in one forward pass
+    update_seconds: PositiveFloat = 40.0  # of audio in one update, over all processes
+    workers: NonNegativeInt | None = None  # threads that decode ahead; by default none on a CPU, four for a GPU
+
+
+class OptimizerConfig(Settings):
+    """AdamW. The rate climbs for `warmup` of the run, stays for `hold`, then falls linearly to zero."""
+
+    lr: PositiveFloat = 5e-4
+    betas: tuple[Share, Share] = (0.9, 0.98)
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.01
+    clip_norm: PositiveFloat = 1.0
+    warmup: Share = 0.1
+    hold: Share = 0.4
+
+    @model_validator(mode="after")
+    def _leaves_room_to_decay(self) -> Self:
+        if self.warmup + self.hold >= 1:
+            raise ValueError("warmup and hold are shares of the run, and must add up to less than 1")
+        return self
+
+
+class CheckpointConfig(Settings):
+    every_minutes: PositiveFloat = 10.0
+    every_steps: PositiveInt | None = None
+    keep: PositiveInt = 2
+
+
+class ValidationConfig(Settings):
+    every_steps: PositiveInt | None = None  # by default about ten times a run
+    max_seconds: PositiveFloat = 1800.0  # of held-out audio
+    average: PositiveInt = 3  # how many of the best checkpoints to average
+
+
+class TrainingConfig(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    source: str | None = Field(None, alias="from")
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    seed: NonNegativeInt = 0
+    precision: Precision = "auto"
+    language: str | None = None
+    data: DataConfig = DataConfig()
+    encoder: EncoderConfig = EncoderConfig()
+    dropout: DropoutConfig = DropoutConfig()
+    gradient_checkpointing: bool = False
+    batch: BatchConfig = BatchConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    validation: ValidationConfig = ValidationConfig()
+    trackers: tuple[str, ...] = ("tensorboard",)
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.steps and self.minutes:
+            raise ValueError("give steps or minutes, not both")
+        return self
+
+
+def may_change_on_resume(key: str) -> bool:
+    """True for the budget, and for settings that do not alter what is learned."""
+    free = ("steps", "minutes", "batch.workers", "trackers", "gradient_checkpointing")
+    moved = ("data.train", "data.dev", "data.exclude")  # the data is compared by its content
+    return key in free + moved or key.startswith("checkpoint.")

@@ -1,0 +1,62 @@
+"""`evaluate`: a model's error rates on transcribed audio."""
+
+import time
+from typing import Literal
+
+from ssl_asr.checkpoints.locate import locate
+from ssl_asr.checkpoints.native import Seen, load_seen
+from ssl_asr.core.errors import UserError
+from ssl_asr.core.files import PathLike
+from ssl_asr.core.log import list_problems, log
+from ssl_asr.data.reading import read_corpus
+from ssl_asr.inference.sources import Source, utterance_sources
+from ssl_asr.metrics.scores import Evaluation, Reference, score
+from ssl_asr.workflows.load import load_folder
+
+
+def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, precision: str = "auto") -> Evaluation:
+    """Both sides pass through the model's normaliser. Every word of a file that cannot be read is a deletion."""
+    corpus = read_corpus(data)
+    if corpus.problems:
+        raise UserError(f"a score needs every line of the manifest:\n{list_problems(corpus.problems)}")
+    corpus = corpus.without(lambda one: "has no transcript (`text`), so it is not scored" if one.text is None else None)
+    if not corpus.utterances:
+        raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
+    recogniser = load_folder(folder := locate(model), precision)
+    normalise = recogniser.normaliser.changed(language=language) if language else recogniser.normaliser
+
+    started = time.perf_counter()
+    sources = utterance_sources(corpus.utterances)
+    transcripts = list(recogniser.transcribe_each(sources, show_progress=True))
+    seconds = time.perf_counter() - started
+
+    failures = [transcript.error for transcript in transcripts if transcript.error]
+    if len(failures) == len(transcripts):
+        raise UserError(f"{data}: none of its audio can be used:\n{list_problems(failures)}")
+    if failures:
+        log.warning("the words of these %d files count as deletions:\n%s", len(failures), list_problems(failures))
+    if corpus.problems:
+        log.warning("these lines are left out:\n%s", list_problems(corpus.problems))
+    references = [Reference(normalise(one.text or ""), one.speaker, str(one.audio)) for one in corpus.utterances]
+    return Evaluation(
+        **dict(score(references, [normalise(transcript.text) for transcript in transcripts])),
+        split=_role(sources, load_seen(folder)),
+        audio_seconds=sum(transcript.seconds for transcript in transcripts),
+        seconds=seconds,
+        problems=[*failures, *map(str, corpus.problems)],
+    )
+
+
+def _role(sources: list[Source], seen: Seen) -> Literal["train", "dev", "test"]:
+    given = {source.utterance.fingerprint for source in sources if source.utterance}
+    roles: dict[Literal["train", "dev"], list[str]] = {"train": seen.train, "dev": seen.dev}
+    for role, fingerprints in roles.items():
+        if shared := given.intersection(fingerprints):
+            log.warning(
+                "%d of these %d utterances were in the model's %s set, so this is no test score",
+                len(shared),
+                len(sources),
+                role,
+            )
+            return role
+    return "test"

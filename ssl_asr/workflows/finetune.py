@@ -1,0 +1,164 @@
+"""`finetune`: supervised training on transcribed audio."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from ssl_asr.checkpoints.native import Seen
+from ssl_asr.core.files import PathLike
+from ssl_asr.core.log import log, spoken_duration
+from ssl_asr.core.summary import Summary
+from ssl_asr.data.corpus import Utterance, total_seconds
+from ssl_asr.data.loading import Loader
+from ssl_asr.data.splits import sample_seconds
+from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.models.features import Features
+from ssl_asr.models.finetuning import Finetuning
+from ssl_asr.models.model import Model, ModelConfig
+from ssl_asr.text.normaliser import Normaliser
+from ssl_asr.text.vocabulary import Vocabulary
+from ssl_asr.training.head_fit import fit_head
+from ssl_asr.training.processes import on_main
+from ssl_asr.workflows import datasets
+from ssl_asr.workflows.finetune_settings import FinetuneConfig, batch_settings, run_settings
+from ssl_asr.workflows.request import Overrides, absolute, build_request
+from ssl_asr.workflows.session import Session
+
+# A stray é or digit does not make another alphabet.
+_STRAY_SHARE = 0.005
+
+
+def finetune(
+    train: PathLike | None = None,
+    out: PathLike = "runs/finetune",
+    *,
+    from_: PathLike | None = None,
+    dev: PathLike | None = None,
+    exclude: Sequence[PathLike] = (),
+    head: str | None = None,
+    recipe: PathLike | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    language: str | None = None,
+    seed: int | None = None,
+    precision: str | None = None,
+    overrides: Overrides = (),
+    started: float | None = None,
+) -> Summary:
+    """Fine-tunes the model `from_`, or random weights, on the manifest `train`, in the run folder `out`.
+
+    The other arguments are those of `pretrain`.
+    """
+    options = {
+        "data": {"train": absolute(train), "dev": absolute(dev), "exclude": list(map(absolute, exclude))},
+        "from": absolute(from_),
+        "head.kind": head,
+        "steps": steps,
+        "minutes": minutes,
+        "language": language,
+        "seed": seed,
+        "precision": precision,
+    }
+    request = build_request("finetune", recipe, options, overrides)
+    with Session("finetune", FinetuneConfig, request, out, started) as session:
+        model = session.starting_model()
+        if model and not session.resumed:
+            session.choose(model.config.normaliser.model_dump())
+        config = session.config
+        normaliser = Normaliser(language=config.language, alphabet=config.alphabet)
+        encoder = model.encoder if model else config.encoder.build()
+        split = datasets.transcribed(config.data, encoder.geometry, normaliser, config.max_seconds)
+        if summary := session.finished(split):
+            return summary
+        features = Features(encoder.to(session.device))
+        if model is None or not session.resumed:
+            model = _new_model(session, model, features, normaliser, split.train)
+        config = session.config
+        _freeze(encoder, config)
+        task = Finetuning(model, features, config.augment, config.head_lr_scale)
+        seen = Seen(train=[one.fingerprint for one in split.train], dev=[one.fingerprint for one in split.dev])
+        return session.train(task, split, speeds=config.augment.speeds, seen=seen)
+
+
+def _freeze(encoder: Encoder, config: FinetuneConfig) -> None:
+    encoder.front_end.requires_grad_(not config.freeze_front_end)
+    if config.freeze_layers:
+        encoder.freeze_lower_layers(config.freeze_layers)
+
+
+def _new_model(
+    session: Session[FinetuneConfig],
+    source: Model | None,
+    features: Features,
+    normaliser: Normaliser,
+    train: list[Utterance],
+) -> Model:
+    encoder, seconds = features.encoder, total_seconds(train)
+    characters = Counter("".join(one.text or "" for one in train))
+    known = _own_vocabulary(source, characters, normaliser)
+    vocabulary = known or Vocabulary.of_characters(characters)
+    batch = batch_settings(encoder.config, session.device.type, session.accelerator.num_processes, seconds)
+    update = session.choose(batch).batch.update_seconds
+    facts = {"planned": session.planned_audio(encoder), "train_seconds": seconds, "update": update}
+    config = session.choose(run_settings(encoder.config, pretrained=bool(source), new_head=not known, **facts))
+    if isinstance(config.keep_layers, int):
+        encoder.keep_lower_layers(min(config.keep_layers, encoder.config.layers))
+
+    head_weights = None
+    if known and source and source.head:
+        log.info("keeping the head of %s, whose alphabet is that of the transcripts", config.source)
+        head_weights = {name: _grown(tensor, len(known.tokens)) for name, tensor in source.head.state_dict().items()}
+    else:
+        log.info("a new head over %d characters: %s", len(characters), "".join(sorted(characters)[:120]))
+        if config.head_fit_seconds:
+            head_weights = _fit_head(session, features, vocabulary, normaliser, train)
+    model = Model(
+        ModelConfig(encoder=encoder.config, head=config.head, vocabulary=vocabulary, normaliser=normaliser), encoder
+    )
+    if head_weights and model.head:
+        model.head.load_state_dict(head_weights)
+    return model
+
+
+def _own_vocabulary(source: Model | None, characters: Counter[str], normaliser: Normaliser) -> Vocabulary | None:
+    """The checkpoint's vocabulary, with any stray characters added, if it spells these transcripts."""
+    if source is None or (vocabulary := source.config.vocabulary) is None:
+        return None
+    stray = characters.keys() - vocabulary.labels(normaliser).keys()
+    if sum(characters[character] for character in stray) > _STRAY_SHARE * characters.total():
+        return None
+    return vocabulary.extended(stray, normaliser)
+
+
+def _grown(rows: torch.Tensor, size: int) -> torch.Tensor:
+    """A head's weight or bias with rows for added characters. As the mean of the rest, they never win at first."""
+    return torch.cat([rows, rows.mean(0).expand(size - len(rows), *rows.shape[1:])])
+
+
+def _fit_head(
+    session: Session[FinetuneConfig],
+    features: Features,
+    vocabulary: Vocabulary,
+    normaliser: Normaliser,
+    train: list[Utterance],
+) -> dict[str, torch.Tensor]:
+    """Also drops the layers above the best one, where the settings ask for that."""
+    config, encoder = session.config, features.encoder
+    layers = encoder.config.layers
+    # What suits a new language lies above the lowest third; the top has specialised in the old task.
+    depths = sorted({max(1, round(layers * n / 6)) for n in (3, 4, 5, 6)}) if config.keep_layers == "best" else [layers]
+    sample = sample_seconds(train, config.head_fit_seconds)
+    log.info("fitting it to %s of frozen features", spoken_duration(total_seconds(sample)))
+    _freeze(encoder, config)
+    batches = Loader(sample, encoder.geometry).one_pass(config.batch.seconds)
+    fit = partial(fit_head, features, batches, depths, vocabulary, vocabulary.labels(normaliser), config.precision)
+    depth, weights = on_main(session.accelerator, fit)
+    if depth < layers:
+        log.info(
+            "it fits layer %d best, so the %d above are dropped; keep_layers=all keeps them", depth, layers - depth
+        )
+        encoder.keep_lower_layers(depth)
+        session.choose({"keep_layers": depth})
+    return weights

@@ -1,0 +1,78 @@
+"""The settings of `finetune`, and how they are chosen where nobody set them."""
+
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.encoders.front_ends import WaveformConfig
+from ssl_asr.heads import HeadConfig
+from ssl_asr.heads.ctc import CtcConfig
+from ssl_asr.models.finetuning import AugmentConfig
+from ssl_asr.training.config import TrainingConfig
+
+# A run that trains on less audio than this is short of compute, not of data.
+SHORT_RUN_SECONDS = 10 * 3600
+
+
+class FinetuneConfig(TrainingConfig):
+    head: HeadConfig = CtcConfig()
+    alphabet: str = ""  # characters to keep as letters, such as ' or :
+    max_seconds: PositiveFloat = 60.0  # longer utterances are left out
+    keep_layers: PositiveInt | Literal["all", "best"] = "all"
+    freeze_front_end: bool = False
+    freeze_layers: NonNegativeInt = 0
+    head_fit_seconds: NonNegativeInt = 0  # of frozen features to which a new head is fitted first
+    head_lr_scale: PositiveFloat = 1.0
+    augment: AugmentConfig = AugmentConfig()
+
+
+def _is_small(encoder: EncoderConfig) -> bool:
+    return encoder.width < 512
+
+
+def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_seconds: float) -> dict[str, Any]:
+    """On a CPU every update counts, so they are small."""
+    update = min(160 if device != "cpu" else 32 if _is_small(encoder) else 14, max(1, round(train_seconds / 2)))
+    return {"batch": {"seconds": update if device == "cpu" else update / processes, "update_seconds": update}}
+
+
+def run_settings(
+    encoder: EncoderConfig, *, pretrained: bool, new_head: bool, planned: float, train_seconds: float, update: float
+) -> dict[str, Any]:
+    """`planned` is the audio that the run will train on, and `update` that of one update, in seconds."""
+    settings: dict[str, Any] = {
+        "validation.max_seconds": round(min(1800, max(60, planned / 12))),
+        "optimizer.lr": _learning_rate(encoder, pretrained, new_head, planned / update),
+        "freeze_front_end": pretrained and isinstance(encoder.front_end, WaveformConfig),
+    }
+    if pretrained and new_head:
+        settings["head_fit_seconds"] = round(min(300, max(120, planned / 10)))
+        if not _is_small(encoder):
+            settings["head_lr_scale"] = 10.0
+            settings["keep_layers"] = "best" if planned < SHORT_RUN_SECONDS else "all"
+    return settings | _regularisation(encoder, planned / train_seconds)
+
+
+def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:
+    if _is_small(encoder):
+        return 2e-3 if new_head else 5e-4
+    if not pretrained:
+        return 3e-4
+    if not new_head:
+        return 3e-5  # the model works already, and has more to lose than to learn
+    # The published rates are for 13,000 updates. A post-norm encoder needs more when it gets fewer.
+    return 3e-4 if encoder.pre_norm else round(min(2e-4, max(5e-5, 2e-4 * (800 / updates) ** 0.5)), 6)
+
+
+def _regularisation(encoder: EncoderConfig, epochs: float) -> dict[str, Any]:
+    """Nothing overfits in its first passes, and regularising them only slows learning down."""
+    if epochs < 3:
+        return {}
+    speeds = [0.9, 1.0, 1.1]
+    if _is_small(encoder):
+        masks = {"time_prob": 0.2, "time_span": 4, "channel_prob": 0.1, "channel_span": max(1, encoder.width // 12)}
+        return {"augment": {**masks, "speeds": speeds}, "dropout": {"hidden": 0.1}}
+    strength = min(1.0, epochs / 40)
+    masks = {"time_prob": round(0.65 * strength, 2), "channel_prob": round(0.25 * strength, 2)}
+    return {"augment": {**masks, "speeds": speeds}, "dropout": {"activation": 0.1, "layer": round(0.1 * strength, 2)}}

@@ -1,0 +1,239 @@
+"""What `pretrain` and `finetune` both do around the loop."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import torch
+
+from ssl_asr.checkpoints import native
+from ssl_asr.checkpoints.locate import load_model, locate
+from ssl_asr.config.recipes import Request, flatten
+from ssl_asr.core.files import PathLike
+from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.core.log import log
+from ssl_asr.core.summary import Summary
+from ssl_asr.core.task import Batch
+from ssl_asr.data.corpus import total_seconds
+from ssl_asr.data.loading import Loader
+from ssl_asr.data.manifest import format_manifest
+from ssl_asr.data.sampling import Sampler
+from ssl_asr.data.splits import sample_seconds
+from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.models.model import Model, ModelTask
+from ssl_asr.nn.device import autocast, choose_precision, keep_freed_memory
+from ssl_asr.training.budget import Clock
+from ssl_asr.training.config import TrainingConfig, may_change_on_resume
+from ssl_asr.training.journal import check_trackers
+from ssl_asr.training.loop import Data, Outcome, Trainer
+from ssl_asr.training.memory import fit_batch_seconds
+from ssl_asr.training.passes import seed_everything
+from ssl_asr.training.processes import from_every_process, on_main, start_accelerator
+from ssl_asr.training.run_folder import Identity, RunFolder
+from ssl_asr.workflows.datasets import Split
+
+Config = TypeVar("Config", bound=TrainingConfig)
+
+_DEFAULT_MINUTES = 30
+_BUDGET = ("steps", "minutes")
+
+
+class Session(Generic[Config]):
+    """One command's work on a run folder.
+
+    `config` starts as the request over the defaults. A new run then adds its automatic choices with `choose`;
+    a resumed one has read them back.
+    """
+
+    def __init__(
+        self, command: str, kind: type[Config], request: Request, out: PathLike, started: float | None
+    ) -> None:
+        self.clock = Clock(started)
+        self.kind, self.request = kind, request
+        self.config = request.resolve(kind)  # a mistyped key fails before anything slow
+        check_trackers(self.config.trackers)
+        self.accelerator = start_accelerator()
+        self.device = self.accelerator.device
+        self.run = RunFolder(Path(out).expanduser())
+        self.identity = Identity(command=command, request=request.values)
+        self.chosen: dict[str, Any] = {}
+        self._exit = ExitStack()
+        self._locked = False
+
+    def __enter__(self) -> Self:
+        keep_freed_memory()
+        with self._exit:  # releases the lock if this fails
+            stored = on_main(self.accelerator, self._open)
+            self.resumed = stored is not None
+            self._stored_budget = [(stored or {}).get(key) for key in _BUDGET]
+            self.chosen = {key: value for key, value in (stored or {}).items() if not may_change_on_resume(key)}
+            self.chosen["precision"] = choose_precision(self.choose({}).precision, self.device)
+            self.choose({} if self.config.steps or self.config.minutes else {"minutes": _DEFAULT_MINUTES})
+            if stored:  # it may have been lowered to fit the device
+                self.config = self.config.changed(batch=self.config.batch.changed(seconds=stored["batch.seconds"]))
+            seed_everything(self.config.seed)
+            self._exit = self._exit.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exit.close()
+
+    def _open(self) -> dict[str, Any] | None:
+        self.run.check(self.identity)
+        if not self.run.checkpoints.steps():
+            return None
+        self._lock()
+        return self.run.stored_settings()
+
+    def _lock(self) -> None:
+        if not self._locked:
+            self._exit.enter_context(self.run.locked())
+            self._locked = True
+
+    def choose(self, settings: Mapping[str, Any]) -> Config:
+        """Adds automatic choices. What the user or the recipe set stays."""
+        self.chosen |= flatten(settings)
+        self.config = self.request.resolve(self.kind, self.chosen)
+        return self.config
+
+    def starting_model(self) -> Model | None:
+        """The run's last checkpoint, or else the model of `--from`, if any."""
+        if self.resumed:
+            return native.load(self.run.checkpoints.path(self.run.checkpoints.steps()[-1]))
+        if self.config.source is None:
+            return None
+        started = time.monotonic()
+        folder = locate(self.config.source)
+        self.clock.add(started - time.monotonic())  # downloads are not on the clock
+        return load_model(folder)
+
+    def finished(self, split: Split) -> Summary | None:
+        """Checks that the data is this run's. Returns the run's summary if there is nothing left to do."""
+        self.identity.data = split.digest()
+        on_main(self.accelerator, partial(self.run.check, self.identity))
+        if not (summary := on_main(self.accelerator, self.run.summary)):
+            return None
+        steps, minutes = self.config.steps, self.config.minutes
+        spent = summary.steps >= steps if steps else summary.seconds >= 60 * (minutes or 0)
+        if not spent and [steps, minutes] != self._stored_budget:
+            return None
+        log.info("%s is complete; a larger --steps or --minutes would take it further", self.run.path)
+        return summary
+
+    def planned_audio(self, encoder: Encoder) -> float:
+        """About how many seconds of audio the run will train on."""
+        if self.config.steps:
+            return self.config.steps * self.config.batch.update_seconds
+        speed = on_main(self.accelerator, partial(self._forward_speed, encoder))
+        return 60 * (self.config.minutes or 0) * speed / 3 * int(self.accelerator.num_processes)
+
+    @torch.no_grad()
+    def _forward_speed(self, encoder: Encoder) -> float:
+        count = 1 if self.device.type == "cpu" else 16
+        waveforms = list(torch.randn(count, 5 * SAMPLE_RATE, device=self.device))
+        encoder.to(self.device).eval()
+        times = []
+        for _ in range(3):
+            started = time.perf_counter()
+            with autocast(self.config.precision, self.device):
+                encoder.encode(waveforms).output.values.sum().item()
+            times.append(time.perf_counter() - started)
+        return 5 * count / min(times)
+
+    def train(
+        self,
+        task: ModelTask,
+        split: Split,
+        *,
+        min_frames: int = 1,
+        crop_seconds: float | None = None,
+        speeds: Sequence[float] = (1.0,),
+        seen: native.Seen | None = None,
+    ) -> Summary:
+        encoder = task.to(self.device).model.encoder
+        encoder.dropout, encoder.recompute_blocks = self.config.dropout, self.config.gradient_checkpointing
+        dev = sample_seconds(split.dev, self.config.validation.max_seconds)
+        data = Data(
+            Sampler(split.train, self.config.seed, encoder.geometry.stride, crop_seconds, speeds),
+            Loader(split.train, encoder.geometry, min_frames),
+            Loader(dev, encoder.geometry, min_frames),
+        )
+        if not self.resumed:
+            self.choose({"encoder": encoder.config.model_dump(mode="json")})
+            if self.device.type == "cuda":  # a CPU that runs out of memory is killed, with no error to catch
+                self._fit_batches(task, data)
+        self._announce(task)
+        on_main(self.accelerator, partial(self._begin, task, split))
+        outcome = Trainer(task, data, self.config, self.run, self.accelerator, self.clock).train()
+        problems = [*split.problems, *data.train.problems.values(), *data.dev.problems.values()]
+        left_out = [str(problem) for problem in problems]
+        return on_main(self.accelerator, partial(self._finish, task, outcome, total_seconds(dev), left_out, seen))
+
+    def _fit_batches(self, task: ModelTask, data: Data) -> None:
+        def heaviest(seconds: float) -> Batch:
+            return data.train.batch(data.sampler.heaviest_batch(seconds))
+
+        seconds = min(self.config.batch.seconds, self.config.batch.update_seconds)
+        fitting = min(from_every_process(fit_batch_seconds(task, heaviest, seconds, self.config.precision)))
+        self.config = self.config.changed(batch=self.config.batch.changed(seconds=fitting))
+
+    def _announce(self, task: ModelTask) -> None:
+        config, processes = self.config, self.accelerator.num_processes
+        defaults = flatten(self.kind().model_dump(mode="json", by_alias=True))
+        settings = flatten(config.model_dump(mode="json", by_alias=True))
+        changed = [
+            f"{k}={v}" for k, v in settings.items() if v != defaults.get(k) and not k.startswith(("data.", "encoder."))
+        ]
+        log.info(
+            "training %.1f M parameters in %d layers of width %d, on %d x %s\nsettings: %s",
+            _trained_parameters(task) / 1e6, config.encoder.layers, config.encoder.width, processes, self.device.type,
+            " ".join(change.replace(", ", ",") for change in changed),
+        )  # fmt: skip
+        if processes > (parts := math.ceil(config.batch.update_seconds / config.batch.seconds)):
+            log.warning(
+                "an update has %d batches for %d processes; lower batch.seconds to use them all", parts, processes
+            )
+
+    def _begin(self, task: ModelTask, split: Split) -> None:
+        weights = sum(parameter.nbytes for parameter in task.parameters())
+        whole = weights + 2 * 4 * _trained_parameters(task)  # with Adam's two moments
+        best = self.config.validation.average if task.select_by else 0
+        self.run.checkpoints.require_space((self.config.checkpoint.keep + 1) * whole + (best + 1) * weights)
+        self._lock()
+        self.run.check(self.identity)  # another command may have come first
+        notes = {"dev.jsonl": format_manifest(split.dev)}
+        if split.problems:
+            notes["left_out.txt"] = "".join(f"{problem}\n" for problem in split.problems)
+        self.run.begin(self.identity, self.config, notes)
+
+    def _finish(
+        self, task: ModelTask, outcome: Outcome, dev_seconds: float, left_out: list[str], seen: native.Seen | None
+    ) -> Summary:
+        native.save(task.model, self.run.staged_model, seen)
+        state = outcome.state
+        masked, frames = state.sums["masked_share"]
+        summary = Summary(
+            model=str(self.run.model),
+            steps=state.step,
+            seconds=round(self.clock.seconds, 1),
+            audio_seconds=round(state.audio_seconds, 1),
+            resumed_from_step=outcome.resumed_from_step,
+            layers=self.config.encoder.layers,
+            trained_parameters=_trained_parameters(task),
+            masked_share=masked / frames,
+            peak_memory_bytes=state.peak_memory_bytes,
+            dev=outcome.dev,
+            dev_seconds=round(dev_seconds, 1),
+            model_steps=outcome.model_steps,
+            left_out=left_out,
+        )
+        self.run.finish(summary)
+        return summary
+
+
+def _trained_parameters(task: ModelTask) -> int:
+    return sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad)
