@@ -19,7 +19,8 @@ class Settings(BaseModel):
 
     def changed(self, **values: Any) -> Self:
         """A copy with other values. Unlike `model_copy`, it validates them."""
-        return self.model_validate({**dict(self), **values})
+        fields = type(self).model_fields
+        return self.model_validate({fields[name].alias or name: value for name, value in self} | values)
 
 
 def explain(error: ValidationError) -> str:

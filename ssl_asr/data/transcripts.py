@@ -44,7 +44,7 @@ def read_transcripts(path: Path) -> Transcripts:
 
 
 def _id_separator(lines: list[str]) -> str | None:
-    if sum("\t" in line.strip() for line in lines) > len(lines) / 2:
+    if sum("\t" in line.lstrip() for line in lines) > len(lines) / 2:
         return "\t"
     firsts = [line.split()[0] for line in lines]
     return " " if len(set(firsts)) == len(lines) > 0 and all(map(_KALDI_ID.fullmatch, firsts)) else None

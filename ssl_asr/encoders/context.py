@@ -8,6 +8,7 @@ from ssl_asr.config.settings import Settings, Share
 from ssl_asr.core.frames import Packing
 from ssl_asr.nn.attention import self_attention
 from ssl_asr.nn.convolution import grouped_convolution
+from ssl_asr.nn.linear import Linear
 from ssl_asr.nn.random import dropout
 
 
@@ -46,11 +47,11 @@ class TransformerBlock(nn.Module):
         super().__init__()
         self.heads = heads
         self.pre_norm = pre_norm
-        self.qkv = nn.Linear(width, 3 * width)
-        self.attention_output = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.attention_output = Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, eps)
-        self.expand = nn.Linear(width, feed_forward)
-        self.contract = nn.Linear(feed_forward, width)
+        self.expand = Linear(width, feed_forward)
+        self.contract = Linear(feed_forward, width)
         self.feed_forward_norm = nn.LayerNorm(width, eps)
 
     def forward(self, x: Tensor, packing: Packing, rates: DropoutConfig) -> Tensor:

@@ -14,6 +14,7 @@ from ssl_asr.core.frames import Frames
 from ssl_asr.encoders.context import DropoutConfig, PositionConvolution, TransformerBlock
 from ssl_asr.encoders.front_ends import FrontEndConfig, WaveformConfig
 from ssl_asr.nn.convolution import StridedConvolution
+from ssl_asr.nn.linear import Linear
 from ssl_asr.nn.random import dropout
 
 _NO_DROPOUT = DropoutConfig()
@@ -66,7 +67,7 @@ class Encoder(nn.Module):
         features, width, eps = config.front_end.width, config.width, config.norm_eps
         self.front_end = config.front_end.build()
         self.feature_norm = nn.LayerNorm(features, eps) if config.feature_norm else nn.Identity()
-        self.projection = nn.Linear(features, width)
+        self.projection = Linear(features, width)
         self.mask_embedding = nn.Parameter(torch.zeros(width))
         self.position = PositionConvolution(width, config.position_kernel, config.position_groups)
         self.norm = nn.LayerNorm(width, eps)  # after pre-norm blocks, or before post-norm ones

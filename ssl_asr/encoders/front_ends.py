@@ -18,9 +18,10 @@ from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.nn.convolution import StridedConvolution
+from ssl_asr.nn.linear import MIN_ROWS
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
-_CPU_CHUNK_FRAMES = 128
+_CPU_CHUNK_FRAMES = 8 * MIN_ROWS
 
 
 class WaveformConfig(Settings):
@@ -79,7 +80,8 @@ class _Signal:
         self.geometry = geometry
         self.lengths = [len(waveform) for waveform in waveforms]
         self.blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
-        self.blocks[-1] += math.ceil(geometry.window / geometry.stride)  # lets the last windows complete
+        self.overlap = math.ceil(geometry.window / geometry.stride) - 1  # further blocks that a frame reaches into
+        self.blocks[-1] += -sum(self.blocks) % MIN_ROWS + self.overlap
         if normalise:
             waveforms = [F.layer_norm(waveform, waveform.shape, eps=1e-7) for waveform in waveforms]
         padded = zip(waveforms, self.blocks, strict=True)
@@ -107,19 +109,18 @@ class WaveformFrontEnd(nn.Module):
             self.norms = nn.ModuleList([nn.GroupNorm(config.channels[0], config.channels[0])])
 
     def forward(self, waveforms: Sequence[Tensor]) -> Frames:
-        config, geometry = self.config, self.config.geometry
-        signal = _Signal(waveforms, geometry, config.normalise_waveform)
+        config = self.config
+        signal = _Signal(waveforms, config.geometry, config.normalise_waveform)
         kernel, stride = config.kernels[0], config.strides[0]
         patches = F.pad(signal.samples, (0, max(0, kernel - stride))).unfold(0, kernel, stride)
         patches = patches.unflatten(0, (sum(signal.blocks), -1))  # [blocks, patches in a block, kernel]
         folded = self._fold_group_norm(patches, signal) if config.norm == "group" else None
 
-        overlap = math.ceil(geometry.window / geometry.stride) - 1
         size = _CPU_CHUNK_FRAMES if patches.is_cpu else len(patches)
         owner = Packing(signal.blocks, patches.device).owner
         chunks = []
-        for start in range(0, len(patches) - overlap, size):
-            blocks = slice(start, start + size + overlap)
+        for start in range(0, len(patches) - signal.overlap, size):
+            blocks = slice(start, start + size + signal.overlap)
             if folded is None:
                 values = self.norms[0](F.linear(patches[blocks], self._first.weight.flatten(1), self._first.bias))
             else:
@@ -153,7 +154,7 @@ class WaveformFrontEnd(nn.Module):
         weight = self._first.weight.flatten(1).T.double()  # [kernel, channels]
         gain = norm.weight * ((covariances @ weight * weight).sum(1) + norm.eps).rsqrt()
         bias = norm.bias - means @ weight * gain
-        return torch.cat([weight * gain[:, None], bias[:, None]], dim=1).float()
+        return torch.cat([weight * gain[:, None], bias[:, None]], dim=1).to(patches.dtype)
 
 
 _SPECTRUM = FrameGeometry(window=400, stride=160)

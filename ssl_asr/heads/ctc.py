@@ -14,6 +14,7 @@ from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Loss
 from ssl_asr.decoding.greedy import Hypothesis, best_paths
 from ssl_asr.heads.interface import Head
+from ssl_asr.nn.linear import Linear
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
 
@@ -31,12 +32,13 @@ class CtcHead(Head):
         super().__init__()
         self.config = config
         self.blank = vocabulary.blank
-        self.output = nn.Linear(width, len(vocabulary.tokens))
+        self.output = Linear(width, len(vocabulary.tokens))
 
     def logits(self, frames: Frames) -> Tensor:
-        """[rows, labels], always in fp32: it costs next to nothing, and close calls are decided here."""
+        """[rows, labels], never in half precision: it costs next to nothing, and close calls are decided here."""
         with torch.autocast(frames.values.device.type, enabled=False):
-            logits: Tensor = self.output(dropout(frames.values.float(), self.config.dropout * self.training))
+            values = frames.values.to(self.output.weight.dtype)
+            logits: Tensor = self.output(dropout(values, self.config.dropout * self.training))
         return logits
 
     def forward(self, frames: Frames, labels: Sequence[Sequence[int]]) -> Loss:

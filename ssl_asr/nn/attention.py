@@ -13,7 +13,8 @@ _LOOP_FROM_FRAMES = 64
 
 def self_attention(qkv: Tensor, packing: Packing, dropout_rate: float) -> Tensor:
     """[rows, 3, heads, head width] -> [rows, heads * head width]"""
-    if qkv.is_cpu and len(qkv) >= _LOOP_FROM_FRAMES * len(packing.lengths):
+    # Padding changes the rounding, which a deep model amplifies; a CPU accepts that only to train on short clips.
+    if qkv.is_cpu and (not qkv.requires_grad or len(qkv) >= _LOOP_FROM_FRAMES * len(packing.lengths)):
         sequences = qkv.split_with_sizes(packing.lengths)
         return torch.cat([_attend(one[None], None, dropout_rate).squeeze(0) for one in sequences])
     return packing.unpad(_attend(packing.pad(qkv), packing.is_real[:, None, None], dropout_rate))

@@ -1,4 +1,4 @@
-"""Convolutions over [time, channels], computed as matrix products."""
+"""Convolutions over [time, channels], in the forms that are fastest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+_FOURIER_FROM_KERNEL = 64
 
 
 def _taps(values: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -63,6 +65,23 @@ class StridedConvolution(nn.Module):
 def grouped_convolution(values: Tensor, weight: Tensor) -> Tensor:
     """[time, channels] -> the same, zero-padded as wav2vec2 pads: `kernel // 2` rows come before."""
     channels, group_width, kernel = weight.shape
+    # Not for recognition: its rounding depends on where in the batch an utterance lies.
+    if values.is_cpu and weight.requires_grad and kernel >= _FOURIER_FROM_KERNEL and len(values) >= 4 * kernel:
+        with torch.autocast("cpu", enabled=False):
+            return _fourier_convolution(values.float(), weight).to(values.dtype)
     image = values[None, None].permute(0, 3, 1, 2)  # channels last, as both oneDNN and cuDNN prefer
     output = F.conv2d(image, weight[:, :, None], padding=(0, kernel // 2), groups=channels // group_width)
     return output.permute(0, 2, 3, 1).flatten(0, 2)[: len(values)]
+
+
+def _fourier_convolution(values: Tensor, weight: Tensor) -> Tensor:
+    """Overlap-save. With wav2vec2's 128 taps it takes a twentieth of the arithmetic."""
+    channels, group_width, kernel = weight.shape
+    size = 2 * kernel
+    hop = size - kernel + 1
+    padded = F.pad(values, (0, 0, kernel // 2, -len(values) % hop + (kernel - 1) // 2))
+    blocks = torch.fft.rfft(padded.unfold(0, size, hop)).unflatten(1, (-1, group_width))  # [blocks, groups, in, bins]
+    filters = torch.fft.rfft(weight, size).unflatten(0, (-1, group_width))  # [groups, out, in, bins]
+    products = blocks.permute(3, 1, 0, 2).contiguous() @ filters.permute(3, 0, 2, 1).conj().contiguous()
+    output: Tensor = torch.fft.irfft(products.permute(2, 1, 3, 0), size)[..., :hop]  # [blocks, groups, out, hop]
+    return output.permute(0, 3, 1, 2).reshape(-1, channels)[: len(values)]

@@ -23,8 +23,8 @@ _FRAMES_IN_A_STEP = 1200
 _LEARNING_RATE = 5e-3  # for 768 standardised features
 _WEIGHT_DECAY = 3.0  # a few minutes hold fewer labels than the head has weights
 _HELD_OUT_EVERY = 5
-# A deeper encoder gets through less audio in the same time, so each layer has to earn this share of the loss.
-_PRICE_OF_A_LAYER = 0.04
+# A deeper encoder gets through less audio in the same time, so its loss is multiplied by this power of its depth.
+_PRICE_OF_DEPTH = 0.3
 
 
 class _Pair(NamedTuple):
@@ -53,9 +53,7 @@ def fit_head(
                 pairs[depth] += map(_Pair, frames.split(), targets)
     best = depths[-1]
     if len(depths) > 1 and len(pairs[best]) >= _HELD_OUT_EVERY:
-        best = min(
-            depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * (1 + _PRICE_OF_A_LAYER) ** depth
-        )
+        best = min(depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * depth**_PRICE_OF_DEPTH)
     return best, _fit(pairs[best], vocabulary, _STEPS).cpu().state_dict()
 
 

@@ -165,7 +165,7 @@ class Trainer:
         else:
             steps_since = state.step - int(state.validations[-1]["step"])
             cost = state.validation_seconds + self._saving_cost
-            validate = progress < 0.96 and self.budget.wants_validation(steps_since, now - self._validated_at, cost)
+            validate = progress < 0.85 and self.budget.wants_validation(steps_since, now - self._validated_at, cost)
         save = now - self._saved_at >= 60 * config.checkpoint.every_minutes
         save |= bool(config.checkpoint.every_steps and state.step % config.checkpoint.every_steps == 0)
         healthy = self._skipped < 3  # in a streak, a new checkpoint would push out the last good one

@@ -22,7 +22,7 @@ from ssl_asr.text.vocabulary import Vocabulary
 from ssl_asr.training.head_fit import fit_head
 from ssl_asr.training.processes import on_main
 from ssl_asr.workflows import datasets
-from ssl_asr.workflows.finetune_settings import FinetuneConfig, batch_settings, run_settings
+from ssl_asr.workflows.finetune_settings import FinetuneConfig, batch_settings, hurried_settings, run_settings
 from ssl_asr.workflows.request import Overrides, absolute, build_request
 from ssl_asr.workflows.session import Session
 
@@ -101,7 +101,8 @@ def _new_model(
     vocabulary = known or Vocabulary.of_characters(characters)
     batch = batch_settings(encoder.config, session.device.type, session.accelerator.num_processes, seconds)
     update = session.choose(batch).batch.update_seconds
-    facts = {"planned": session.planned_audio(encoder), "train_seconds": seconds, "update": update}
+    planned = session.planned_audio(encoder)
+    facts = {"planned": planned, "train_seconds": seconds, "update": update}
     config = session.choose(run_settings(encoder.config, pretrained=bool(source), new_head=not known, **facts))
     if isinstance(config.keep_layers, int):
         encoder.keep_lower_layers(min(config.keep_layers, encoder.config.layers))
@@ -114,6 +115,7 @@ def _new_model(
         log.info("a new head over %d characters: %s", len(characters), "".join(sorted(characters)[:120]))
         if config.head_fit_seconds:
             head_weights = _fit_head(session, features, vocabulary, normaliser, train)
+            session.choose(hurried_settings(encoder.config, planned))
     model = Model(
         ModelConfig(encoder=encoder.config, head=config.head, vocabulary=vocabulary, normaliser=normaliser), encoder
     )

@@ -11,8 +11,9 @@ from ssl_asr.heads.ctc import CtcConfig
 from ssl_asr.models.finetuning import AugmentConfig
 from ssl_asr.training.config import TrainingConfig
 
-# A run that trains on less audio than this is short of compute, not of data.
-SHORT_RUN_SECONDS = 10 * 3600
+# Runs that train on less audio than this are short of compute: they drop upper layers, and freeze lower ones.
+_SHORT_RUN_SECONDS = 10 * 3600
+_VERY_SHORT_RUN_SECONDS = 2 * 3600
 
 
 class FinetuneConfig(TrainingConfig):
@@ -50,8 +51,19 @@ def run_settings(
         settings["head_fit_seconds"] = round(min(300, max(120, planned / 10)))
         if not _is_small(encoder):
             settings["head_lr_scale"] = 10.0
-            settings["keep_layers"] = "best" if planned < SHORT_RUN_SECONDS else "all"
+            settings["keep_layers"] = "best" if planned < _SHORT_RUN_SECONDS else "all"
     return settings | _regularisation(encoder, planned / train_seconds)
+
+
+def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
+    """For a pretrained encoder under a fitted head, once its depth is settled.
+
+    In a few hundred updates the lower half has nothing to learn, and long momentum only lags behind.
+    """
+    if _is_small(encoder) or planned >= _VERY_SHORT_RUN_SECONDS:
+        return {}
+    optimizer = {"lr": 4e-4 if encoder.layers <= 8 else 2e-4, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
+    return {"freeze_layers": encoder.layers // 2, "optimizer": optimizer}
 
 
 def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:

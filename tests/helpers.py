@@ -1,0 +1,101 @@
+"""A toy language whose letters are tones, small models, and ways to run the command."""
+
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import soundfile
+import torch
+import transformers
+
+from ssl_asr.core.task import Batch, Example
+from ssl_asr.encoders.encoder import EncoderConfig
+
+PITCHES = {"a": 300, "b": 600, "c": 1100, "d": 1900, "e": 3000, " ": 0}
+SMALL_ENCODER = {
+    "front_end": {"kind": "log_mel", "bands": 32, "width": 32},
+    "width": 32, "layers": 2, "heads": 2, "feed_forward": 64, "pre_norm": True,
+    "position_kernel": 5, "position_groups": 2,
+}
+# Overrides for runs of a second or two.
+QUICK = {"batch.seconds": 3, "batch.update_seconds": 6, "trackers": [], "precision": "fp32"}
+SMALL = QUICK | {"encoder": SMALL_ENCODER}
+
+
+def speak(text, seed=0):
+    time = np.arange(1600) / 16000
+    tones = [0.3 * np.sin(2 * np.pi * PITCHES[letter] * time) * np.hanning(1600) for letter in f" {text} "]
+    samples = np.concatenate(tones)
+    return (samples + np.random.default_rng(seed).normal(0, 0.003, len(samples))).astype(np.float32)
+
+
+def write_manifest(path, rows):
+    lines = (row if isinstance(row, str) else json.dumps(row, ensure_ascii=False) for row in rows)
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def write_corpus(folder, count, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    generator, rows = random.Random(seed), []
+    for number in range(count):
+        words = ["".join(generator.sample("abcde", generator.randint(2, 4))) for _ in range(generator.randint(1, 3))]
+        rows.append({"audio": str(folder / f"{seed}-{number}.wav"), "text": " ".join(words)})
+        soundfile.write(rows[-1]["audio"], speak(rows[-1]["text"], number), 16000)
+    return write_manifest(folder / "data.jsonl", rows)
+
+
+def batch_of(texts):
+    return Batch([Example(torch.from_numpy(speak(text)), text, text) for text in texts])
+
+
+def small_encoder(**changes):
+    return EncoderConfig(**SMALL_ENCODER | changes).build()
+
+
+def transformers_model(kind, **changes):
+    """Small, with every weight random: zero biases and unit norms would hide mistakes."""
+    settings = {
+        "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48,
+        "conv_dim": [16] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4,
+        "num_codevectors_per_group": 4, "codevector_dim": 12, "proj_codevector_dim": 10, "vocab_size": 9,
+        **dict.fromkeys(["hidden_dropout", "attention_dropout", "activation_dropout", "layerdrop"], 0.0),
+    }
+    model_class = getattr(transformers, kind)
+    model = model_class(model_class.config_class(**settings | changes)).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model
+
+
+def save_with_processor(model, folder, normalise=True, **options):
+    model.save_pretrained(folder, **options)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise).save_pretrained(folder)
+    tokens = ["<pad>", "<s>", "<unk>", "|", *"EDCBA"]
+    (folder / "vocab.json").write_text(json.dumps({token: label for label, token in enumerate(tokens)}))
+    return folder
+
+
+def as_arguments(overrides):
+    return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items()]
+
+
+def command(*arguments, processes=1):
+    launcher = ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc-per-node={processes}", *_LOOPBACK]
+    return [sys.executable, *(launcher if processes > 1 else []), "-m", "ssl_asr", *map(str, arguments)]
+
+
+_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def run(*arguments, processes=1):
+    done = subprocess.run(command(*arguments, processes=processes), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,71 @@
+"""What every head and every objective must do. A new member of either union is tested here unasked."""
+
+from typing import get_args
+
+import pytest
+import torch
+from helpers import batch_of, small_encoder
+from torch.testing import assert_close
+
+from ssl_asr.checkpoints import native
+from ssl_asr.heads import HeadConfig
+from ssl_asr.models.features import Features
+from ssl_asr.models.finetuning import AugmentConfig, Finetuning
+from ssl_asr.models.model import Model, ModelConfig
+from ssl_asr.models.pretraining import Pretraining
+from ssl_asr.objectives import ObjectiveConfig
+from ssl_asr.text.vocabulary import Vocabulary
+
+TEXTS = ["abc de", "ed", "cab bad ace"]
+
+
+def members(tagged_union):
+    union = get_args(tagged_union)[0]
+    return list(get_args(union) or [union])
+
+
+HEADS, OBJECTIVES = members(HeadConfig), members(ObjectiveConfig)
+
+
+def task_for(kind):
+    encoder = small_encoder()
+    if kind in OBJECTIVES:
+        return Pretraining(Model(ModelConfig(encoder=encoder.config, objective=kind()), encoder))
+    config = ModelConfig(encoder=encoder.config, head=kind(), vocabulary=Vocabulary.of_characters("abcde"))
+    return Finetuning(Model(config, encoder), Features(encoder), AugmentConfig())
+
+
+def mean_loss(task, texts):
+    torch.manual_seed(0)
+    loss = task(batch_of(texts), 0.5)
+    return loss.total / loss.count
+
+
+@pytest.mark.parametrize("kind", HEADS + OBJECTIVES)
+def test_it_overfits_a_batch(kind):
+    task = task_for(kind)
+    optimizer, first = torch.optim.Adam(task.parameters(), 5e-3), mean_loss(task, TEXTS).item()
+    for _ in range(150):
+        optimizer.zero_grad()
+        mean_loss(task, TEXTS).backward()
+        optimizer.step()
+    assert mean_loss(task, TEXTS) < first / 4
+    if kind in HEADS:
+        assert task.eval().validate(batch_of(TEXTS))["cer"].total == 0
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_heads_loss_is_the_sum_over_its_utterances(kind):
+    task = task_for(kind).eval()
+    together, alone = task(batch_of(TEXTS), 0.5), [task(batch_of([text]), 0.5) for text in TEXTS]
+    assert_close(together.total, sum(loss.total for loss in alone))
+    assert together.count == sum(loss.count for loss in alone)
+
+
+@pytest.mark.parametrize("kind", HEADS + OBJECTIVES)
+def test_it_survives_saving_and_loading(kind, tmp_path):
+    task = task_for(kind)
+    native.save(task.model, tmp_path / "model")
+    loaded = native.load(tmp_path / "model")
+    assert loaded.config == task.model.config
+    assert_close(loaded.state_dict(), task.model.state_dict(), atol=0, rtol=0)

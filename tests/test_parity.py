@@ -1,0 +1,121 @@
+"""transformers is the oracle."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from helpers import save_with_processor, transformers_model
+from torch.testing import assert_close
+
+import ssl_asr
+from ssl_asr.checkpoints.locate import load_model
+from ssl_asr.checkpoints.transformers_names import to_transformers
+from ssl_asr.core.task import Batch, Example
+from ssl_asr.objectives import contrastive, quantiser
+
+LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+VARIANTS = {
+    "base": ("Wav2Vec2Model", {}),
+    "large and XLS-R": ("Wav2Vec2Model", LARGE),
+    "group norm, pre-norm, bias": ("Wav2Vec2Model", {"do_stable_layer_norm": True, "conv_bias": True}),
+    "layer norm, post-norm, odd kernel": (
+        "Wav2Vec2Model",
+        {"feat_extract_norm": "layer", "num_conv_pos_embeddings": 7},
+    ),
+    "other strides": ("Wav2Vec2Model", {"conv_dim": [8, 12, 16], "conv_kernel": [9, 8, 2], "conv_stride": [4, 3, 3]}),
+    "hubert base": ("HubertModel", {}),
+    "hubert large": ("HubertModel", LARGE),
+    "hubert without feature norm": ("HubertModel", {"feat_proj_layer_norm": False}),
+}
+
+
+def preprocess(folder, waveform):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+    return extractor(np.asarray(waveform), sampling_rate=16000, return_tensors="pt").input_values
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+@pytest.mark.parametrize("variant", VARIANTS)
+@torch.no_grad()
+def test_hidden_states_of_a_batch_equal_theirs_one_at_a_time(variant, normalise, tmp_path):
+    kind, changes = VARIANTS[variant]
+    theirs = transformers_model(kind, **changes)
+    encoder = load_model(save_with_processor(theirs, tmp_path, normalise)).encoder
+    waveforms = [0.1 * torch.randn(length) + 0.02 for length in (45_001, 400, 3_333, 9_600)]
+    ours = encoder.encode(waveforms)
+    for index, waveform in enumerate(waveforms):
+        expected = theirs(preprocess(tmp_path, waveform), output_hidden_states=True)
+        assert_close(ours.output.split()[index], expected.last_hidden_state[0], atol=1e-4, rtol=0)
+        for state, their_state in zip(ours.hidden_states[:-1], expected.hidden_states[:-1], strict=True):
+            assert_close(ours.output.with_values(state).split()[index], their_state[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("changes", [{}, LARGE], ids=["base", "large"])
+def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypatch):
+    theirs = transformers_model("Wav2Vec2ForPreTraining", **changes).train(training)
+    ours = load_model(save_with_processor(theirs, tmp_path)).train(training)
+    ours.objective.config = ours.objective.config.changed(feature_penalty=0, feature_gradient=1)
+    waveforms, frames = torch.randn(3, 48_000), 149
+    mask = torch.from_numpy(contrastive.span_mask([frames] * 3, 0.65, 10)).view(3, frames)
+    negatives = contrastive.sample_negatives(mask.sum(1).tolist(), 100)
+    noise = quantiser.gumbel_noise(torch.empty(3, frames, 2, 4))
+
+    def their_gumbel_softmax(logits, tau, hard):
+        soft = ((logits + noise.view_as(logits)) / tau).softmax(-1)
+        return torch.eye(4)[soft.argmax(-1)] + (soft - soft.detach())
+
+    monkeypatch.setattr(contrastive, "span_mask", lambda *_, **__: mask.flatten().numpy())
+    monkeypatch.setattr(contrastive, "sample_negatives", lambda *_: negatives)
+    monkeypatch.setattr(quantiser, "gumbel_noise", lambda _: noise[mask])
+    monkeypatch.setattr(torch.nn.functional, "gumbel_softmax", their_gumbel_softmax)
+    # They number a negative among all the batch's frames; we, among its utterance's masked ones.
+    rows, firsts = mask.flatten().nonzero()[:, 0], (mask.sum(1).cumsum(0) - mask.sum(1)).repeat_interleave(mask.sum(1))
+    their_negatives = torch.zeros(3, frames, 100, dtype=torch.long)
+    their_negatives[mask] = rows[torch.from_numpy(negatives) + firsts[:, None]]
+
+    expected = theirs(preprocess(tmp_path, waveforms), mask_time_indices=mask, sampled_negative_indices=their_negatives)
+    loss, _ = ours.objective(ours.encoder, Batch([Example(waveform, "", 0) for waveform in waveforms]), 0.0)
+    (expected.loss / mask.sum()).backward()
+    (loss.total / loss.count).backward()
+
+    assert loss.count == mask.sum()
+    for name, value in {"contrastive": expected.contrastive_loss, "diversity": expected.diversity_loss}.items():
+        assert_close(loss.statistics[name].total / loss.count, value / loss.count, atol=1e-5, rtol=0)
+    gradients = to_transformers({n: p.grad for n, p in ours.named_parameters() if p.grad is not None}, "wav2vec2.")
+    their_gradients = {name: p.grad for name, p in theirs.named_parameters() if p.grad is not None}
+    assert_close(gradients, their_gradients, atol=1e-5, rtol=1e-4)
+
+
+def logits(model, waveforms):
+    frames = model.encoder.encode(waveforms).output
+    return model.head.logits(frames).split(frames.packing.lengths)
+
+
+@pytest.fixture
+def recording(speech):
+    return torch.from_numpy(soundfile.read(speech / "formats/long/1089-134686.flac", 200_000, dtype="float32")[0])
+
+
+@torch.no_grad()
+def test_logits_of_base_960h(base_960h, recording):
+    """In fp32, transformers differs from itself by 1e-3 on another number of threads. fp64 has no such noise."""
+    ours, theirs = load_model(base_960h), transformers.Wav2Vec2ForCTC.from_pretrained(base_960h).eval()
+    waveform = recording[:64_000]
+    expected = theirs(preprocess(base_960h, waveform)).logits[0]
+    assert_close(logits(ours, [waveform])[0], expected, atol=1e-4 * expected.abs().max().item(), rtol=0)
+    normalised = transformers.Wav2Vec2FeatureExtractor.zero_mean_unit_var_norm([waveform.double().numpy()], None)
+    expected = theirs.double()(torch.from_numpy(normalised[0])[None]).logits[0]
+    assert_close(logits(ours.double(), [waveform.double()])[0], expected, atol=1e-8, rtol=0)
+
+
+@torch.no_grad()
+def test_logits_of_base_960h_are_the_same_alone_and_in_a_batch(base_960h, recording):
+    model = load_model(base_960h)
+    waveforms = [recording[16_000:][:length] for length in (400, 3_000, 41_500, 12_000, 82_500)]
+    assert_close(logits(model, waveforms), [logits(model, [one])[0] for one in waveforms], atol=1e-4, rtol=0)
+
+
+def test_wer_of_base_960h(base_960h, speech):
+    assert ssl_asr.evaluate(base_960h, speech / "english/test.jsonl").wer == pytest.approx(3.76, abs=0.2)

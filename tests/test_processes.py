@@ -1,0 +1,85 @@
+"""Runs in processes of their own: several at once, killed, and asked to stop."""
+
+import json
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+from helpers import QUICK, SMALL, as_arguments, command, read_jsonl, run, save_with_processor, transformers_model
+from safetensors.torch import load_file
+
+NOISY = {"dropout": {"hidden": 0.1, "attention": 0.1, "layer": 0.3}}
+AUGMENTED = {"augment": {"time_prob": 0.3, "channel_prob": 0.2, "channel_span": 4, "speeds": [0.9, 1.0, 1.1]}}
+DATA_OPTION = {"pretrain": "--audio", "finetune": "--train"}
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def arguments(verb, data, out, steps, settings):
+    return [verb, DATA_OPTION[verb], data, "--out", out, "--steps", steps, *as_arguments(settings)]
+
+
+def without_time(path):
+    return [{key: value for key, value in line.items() if key != "seconds"} for line in read_jsonl(path)]
+
+
+def signal_after_step(call, out, step, number):
+    process, metrics = subprocess.Popen(command(*call), stderr=subprocess.PIPE, text=True), out / "metrics.jsonl"
+    deadline = time.monotonic() + 120
+    while not metrics.exists() or metrics.read_text().count("\n") < step:
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    process.send_signal(number)
+    return process.communicate(timeout=120)[1], process.returncode
+
+
+# Three batches to an update are uneven for two processes, and one leaves a process idle.
+@pytest.mark.parametrize(("verb", "batch_seconds"), [("pretrain", 2), ("finetune", 2), ("finetune", 6)])
+def test_two_processes_give_the_gradient_of_one(verb, batch_seconds, corpus, tmp_path):
+    settings = SMALL | NOISY | {"batch.seconds": batch_seconds, "optimizer.lr": 1e-9, "optimizer.clip_norm": 1e9}
+    for processes in (1, 2):
+        done = run(*arguments(verb, corpus, tmp_path / str(processes), 12, settings), processes=processes)
+        assert done.stdout.count("trained") == 1
+    for name in ("metrics.jsonl", "validation.jsonl"):
+        one, two = (without_time(tmp_path / processes / name) for processes in "12")
+        assert two == [pytest.approx(line, rel=1e-4) for line in one]
+    # Adam's first moment is a weighted sum of the gradients, element by element.
+    one, two = (load_file(tmp_path / n / "checkpoints/step-00000012/optimizer.safetensors") for n in "12")
+    torch.testing.assert_close(two, one, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("verb", DATA_OPTION)
+def test_a_killed_run_goes_on_exactly(verb, corpus, tmp_path):
+    source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")
+    settings = NOISY | {"checkpoint.every_steps": 7, "validation.every_steps": 20}
+    settings |= SMALL if verb == "pretrain" else QUICK | AUGMENTED | {"from": str(source)}
+    unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
+    run(*arguments(verb, corpus, unbroken, 80, settings))
+    call = arguments(verb, corpus, broken, 80, settings)
+    assert signal_after_step(call, broken, 24, signal.SIGKILL)[1] == -signal.SIGKILL
+    run(*call)
+    assert 21 <= json.loads((broken / "summary.json").read_text())["resumed_from_step"] < 80
+    for name in ("metrics.jsonl", "validation.jsonl"):
+        assert without_time(broken / name) == without_time(unbroken / name)
+    assert (broken / "model/model.safetensors").read_bytes() == (unbroken / "model/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("number", "processes"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+def test_a_signal_stops_cleanly_and_any_number_of_processes_goes_on(number, processes, corpus, tmp_path):
+    errors, code = signal_after_step(arguments("finetune", corpus, tmp_path, 100_000, SMALL), tmp_path, 5, number)
+    assert code == 128 + number
+    assert "Traceback" not in errors
+    stopped_at = len(read_jsonl(tmp_path / "metrics.jsonl"))
+    run(*arguments("finetune", corpus, tmp_path, stopped_at + 3, SMALL), processes=processes)
+    assert json.loads((tmp_path / "summary.json").read_text())["resumed_from_step"] == stopped_at
+
+
+def test_two_processes_share_one_clock(corpus, tmp_path):
+    run("pretrain", "--audio", corpus, "--out", tmp_path, "--minutes", 0.25, *as_arguments(SMALL), processes=2)
+    assert read_jsonl(tmp_path / "validation.jsonl")[-1]["progress"] == 1
