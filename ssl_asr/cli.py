@@ -1,5 +1,6 @@
 """The command line. Each command calls the Python function of its name, and prints the result."""
 
+import io
 import json
 import sys
 import time
@@ -169,6 +170,8 @@ def export(
 
 def main() -> None:
     """Exits with 2 after a user's mistake, 1 after a failed run, and 128 plus the signal's number after a stop."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale, as in our files
     try:
         app(prog_name="ssl-asr")
     except (ssl_asr.UserError, ssl_asr.TrainingError) as error:

@@ -13,11 +13,16 @@ import transformers
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.encoders.encoder import EncoderConfig
 
-PITCHES = {"a": 300, "b": 600, "c": 1100, "d": 1900, "e": 3000, " ": 0}
+PITCHES = {"a": 300, "b": 600, "c": 1100, "d": 1900, "e": 3000, " ": 4500, "_": 0}  # _ is a pause
 SMALL_ENCODER = {
     "front_end": {"kind": "log_mel", "bands": 32, "width": 32},
-    "width": 32, "layers": 2, "heads": 2, "feed_forward": 64, "pre_norm": True,
-    "position_kernel": 5, "position_groups": 2,
+    "width": 32,
+    "layers": 2,
+    "heads": 2,
+    "feed_forward": 64,
+    "pre_norm": True,
+    "position_kernel": 5,
+    "position_groups": 2,
 }
 # Overrides for runs of a second or two.
 QUICK = {"batch.seconds": 3, "batch.update_seconds": 6, "trackers": [], "precision": "fp32"}
@@ -26,7 +31,7 @@ SMALL = QUICK | {"encoder": SMALL_ENCODER}
 
 def speak(text, seed=0):
     time = np.arange(1600) / 16000
-    tones = [0.3 * np.sin(2 * np.pi * PITCHES[letter] * time) * np.hanning(1600) for letter in f" {text} "]
+    tones = [0.3 * np.sin(2 * np.pi * PITCHES[letter] * time) * np.hanning(1600) for letter in f"_{text}_"]
     samples = np.concatenate(tones)
     return (samples + np.random.default_rng(seed).normal(0, 0.003, len(samples))).astype(np.float32)
 
@@ -62,9 +67,17 @@ def small_encoder(**changes):
 def transformers_model(kind, **changes):
     """Small, with every weight random: zero biases and unit norms would hide mistakes."""
     settings = {
-        "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48,
-        "conv_dim": [16] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4,
-        "num_codevectors_per_group": 4, "codevector_dim": 12, "proj_codevector_dim": 10, "vocab_size": 9,
+        "hidden_size": 32,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+        "intermediate_size": 48,
+        "conv_dim": [16] * 7,
+        "num_conv_pos_embeddings": 16,
+        "num_conv_pos_embedding_groups": 4,
+        "num_codevectors_per_group": 4,
+        "codevector_dim": 12,
+        "proj_codevector_dim": 10,
+        "vocab_size": 9,
         **dict.fromkeys(["hidden_dropout", "attention_dropout", "activation_dropout", "layerdrop"], 0.0),
     }
     model_class = getattr(transformers, kind)

@@ -5,6 +5,7 @@ import torch
 from helpers import QUICK, SMALL, as_arguments, read_jsonl, save_with_processor, transformers_model, write_manifest
 
 import ssl_asr
+from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.summary import Summary
 from ssl_asr.encoders.encoder import EncoderConfig
@@ -53,8 +54,11 @@ def test_the_model_is_the_mean_of_the_best_checkpoints(trained):
     assert ssl_asr.evaluate(trained, trained / "dev.jsonl", precision="fp32").cer == pytest.approx(summary.dev["cer"])
 
 
-def test_a_run_that_is_still_all_blanks_says_so(corpus, tmp_path, capsys):
-    ssl_asr.finetune(corpus, tmp_path, steps=12, overrides=SMALL | {"optimizer.lr": 2e-3})
+def test_a_run_that_is_still_all_blanks_says_so(trained, corpus, tmp_path, capsys):
+    mute = load_model(trained / "model")
+    mute.head.output.bias.data[0] += 100
+    native.save(mute, tmp_path / "mute")
+    ssl_asr.finetune(corpus, tmp_path / "run", from_=tmp_path / "mute", steps=3, overrides=QUICK)
     assert "still gives only blanks" in capsys.readouterr().err
 
 
@@ -100,7 +104,8 @@ def test_dev_and_excluded_audio_is_not_trained_on(corpus, tmp_path):
 
 def test_the_normaliser_travels_with_the_model(corpus, tmp_path):
     turkish = rewritten(corpus, tmp_path / "tr.jsonl", lambda text: text.replace("a", "I").replace("b", ":"))
-    ssl_asr.finetune(turkish, tmp_path / "one", language="tr", steps=1, overrides=SMALL | {"alphabet": ":"})
+    labelled = write_manifest(tmp_path / "labelled.jsonl", [row | {"language": "tr"} for row in read_jsonl(turkish)])
+    ssl_asr.finetune(labelled, tmp_path / "one", steps=1, overrides=SMALL | {"alphabet": ":"})
     ssl_asr.finetune(turkish, tmp_path / "two", from_=tmp_path / "one", steps=1, overrides=QUICK)
     model = ssl_asr.load(shutil.move(tmp_path / "two/model", tmp_path / "moved"))
     assert model.normaliser("I:!") == "ı:"

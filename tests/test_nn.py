@@ -14,7 +14,7 @@ from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.context import DropoutConfig
 from ssl_asr.nn import device
 from ssl_asr.nn.attention import self_attention
-from ssl_asr.nn.convolution import StridedConvolution
+from ssl_asr.nn.convolution import StridedConvolution, grouped_convolution
 from ssl_asr.nn.random import dropout, span_mask
 from ssl_asr.objectives.contrastive import sample_negatives
 
@@ -44,6 +44,16 @@ def test_strided_convolution_and_its_gradients_equal_torchs(kernel, stride, leng
     upstream = torch.randn_like(expected)
     assert_close(output, expected)
     assert_close(torch.autograd.grad(output, inputs, upstream), torch.autograd.grad(expected, inputs, upstream))
+
+
+@given(st.sampled_from([4, 5, 64, 65, 128]), st.integers(1, 900))
+def test_grouped_convolution_and_its_gradients_equal_torchs(kernel, length):
+    inputs = values, weight = torch.randn(length, 6, requires_grad=True), torch.randn(6, 3, kernel, requires_grad=True)
+    output = grouped_convolution(values, weight)
+    expected = F.conv1d(values.T, weight, padding=kernel // 2, groups=2).T[:length]
+    upstream = torch.randn_like(expected)
+    ours, theirs = ((y, *torch.autograd.grad(y, inputs, upstream)) for y in (output, expected))
+    assert_close(ours, theirs, atol=3e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [0.0, 1e-9], ids=["fused", "plain products"])

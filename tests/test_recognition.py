@@ -41,7 +41,7 @@ def test_files_arrays_and_lists(trained, precision, tmp_path):
 
 def test_a_long_recording_is_cut_in_its_pauses(trained, tmp_path):
     words = ["abc", "de", "bad", "ace"] * 40
-    soundfile.write(tmp_path / "long.wav", samples := speak("    ".join(words)), 16000)
+    soundfile.write(tmp_path / "long.wav", samples := speak("____ ".join(words)), 16000)
     sources = sources_of([tmp_path / "long.wav"])
     pieces = list(sources[0].pieces())
     assert len(pieces) > 3

@@ -52,6 +52,7 @@ def test_whether_a_difference_is_real(better, worse, total, real):
         ("hyp.jsonl", '{"id": "u2", "text": ""}\n{"id": "u1", "text": "the cat sad"}\n'),
         ("hyp.txt", '{"id": "u1", "text": "the cat sad"}\n'),
         ("hyp.txt", "u2\t\nu1\tTHE CAT SAD\n"),
+        ("hyp.csv", 'ID,Text\n"u1","the cat, sad"\nu2,\n'),
         ("hyp.txt", "u1 the cat sad\r\nu2\r\n"),
         ("hyp.txt", "\ufeffthe cat sad\n\n\n\n"),
     ],
@@ -69,6 +70,7 @@ def test_score_reads_hypotheses_as_people_have_them(name, content, tmp_path):
     ("content", "message"),
     [
         ("one line\n", "has 1 lines"),
+        ("u1\tme\ta\n", "more than two columns"),
         ("x1\ta\n", "none of its ids"),
         ("u1\ta\nu1\tb\n", "hyp.txt:2"),
         ('{"id": "u1"}', "hyp.txt:1"),

@@ -28,6 +28,7 @@ from ssl_asr.text.vocabulary import Vocabulary
         ("It’s 'quoted'", "it's quoted", {}),
         ("ʔa7 ʻokina", "ʔa7 ʻokina", {}),
         ("’ae ka:k' k’", "'ae ka:k' k'", {"alphabet": "':"}),
+        ("ＯＫ，７", "ok 7", {}),
         ("a|b_c", "a b c", {}),
         ("|xam !kung", "|xam !kung", {"alphabet": "|!"}),
     ],
@@ -43,7 +44,7 @@ def test_normalising_twice_changes_nothing(text, language):
     assert normalise(normalise(text)) == normalise(text)
 
 
-@given(st.text(st.characters(categories=["Lo", "Mn", "Mc", "Nd", "Sc"]), min_size=1))
+@given(st.text(st.characters(categories=["Lo", "Mn", "Mc", "Nd", "Sc"], max_codepoint=0xFEFF), min_size=1))
 def test_letters_marks_digits_and_currencies_are_never_dropped(text):
     assert Normaliser()(text) == unicodedata.normalize("NFC", text)
 

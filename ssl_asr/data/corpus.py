@@ -55,5 +55,11 @@ class Corpus:
         return kept
 
 
+def common_language(languages: Iterable[str | None]) -> str | None:
+    """The language of a manifest's lines, if they name just one."""
+    named = set(languages) - {None}
+    return named.pop() if len(named) == 1 else None
+
+
 def total_seconds(utterances: Iterable[Utterance]) -> float:
     return sum(utterance.duration for utterance in utterances)

@@ -10,7 +10,7 @@ from ssl_asr.core.log import list_problems
 from ssl_asr.data.manifest import Row, name_rows, read_rows
 from ssl_asr.data.reading import MANIFEST_SUFFIXES
 
-_KALDI_ID = re.compile(r"(?=\S*\d)\S*[^\W\d]\S*|\d+[-_][\d_-]+")
+_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w./@-]+")
 
 
 class Transcripts(NamedTuple):
@@ -19,8 +19,8 @@ class Transcripts(NamedTuple):
 
 
 def read_transcripts(path: Path) -> Transcripts:
-    """JSON Lines with `text`; or text with an id, then a tab or a space, on each line; or text alone."""
-    lines = dict(read_lines(path))
+    """JSON Lines with `text`; or text with an id at the start of each line; or text alone."""
+    lines = {number: line for number, line in read_lines(path) if number > 1 or not _is_header(line)}
     filled = {number: line for number, line in lines.items() if line.strip()}
     if path.suffix.lower() in MANIFEST_SUFFIXES or any(line.lstrip().startswith('{"') for line in filled.values()):
         problems: list[Problem] = []
@@ -28,9 +28,8 @@ def read_transcripts(path: Path) -> Transcripts:
         problems += [Problem(str(path), n, "has no `text`") for n, row in rows.items() if row.text is None]
         if problems:
             raise UserError(f"a score needs every line:\n{list_problems(problems)}")
-    elif (separator := _id_separator(list(filled.values()))) is not None:
-        parts = {number: line.strip(" ").partition(separator) for number, line in filled.items()}
-        rows = {number: Row(id=name, text=text) for number, (name, _, text) in parts.items()}
+    elif separator := _id_separator(list(filled.values())):
+        rows = {number: _keyed_row(line, separator, f"{path}:{number}") for number, line in filled.items()}
     else:
         rows = {number: Row(text=line) for number, line in lines.items()}
     if not any(row.id or row.audio for row in rows.values()):
@@ -43,8 +42,23 @@ def read_transcripts(path: Path) -> Transcripts:
     return Transcripts(named, by_id=True)
 
 
+def _is_header(line: str) -> bool:
+    return re.findall(r"\w+", line.lower()) == ["id", "text"]
+
+
 def _id_separator(lines: list[str]) -> str | None:
+    """A tab always ends an id. Any other separator does if every line starts with a new name that has a digit."""
     if sum("\t" in line.lstrip() for line in lines) > len(lines) / 2:
         return "\t"
-    firsts = [line.split()[0] for line in lines]
-    return " " if len(set(firsts)) == len(lines) > 0 and all(map(_KALDI_ID.fullmatch, firsts)) else None
+    for separator in " ,;|":
+        names = [line.strip().partition(separator)[0].strip('" ') for line in lines]
+        if len(set(names)) == len(lines) > 0 and all(map(_ID.fullmatch, names)):
+            return separator
+    return None
+
+
+def _keyed_row(line: str, separator: str, place: str) -> Row:
+    name, _, text = line.strip().partition(separator)
+    if separator == "\t" and "\t" in text.strip():
+        raise UserError(f"{place}: has more than two columns; expected an id and a text")
+    return Row(id=name.strip('" '), text=text)

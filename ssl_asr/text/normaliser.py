@@ -14,6 +14,7 @@ _SPOKEN_PUNCTUATION = "%\u2030\u066a&@#\u00a7"
 # Apostrophe, Catalan middle dot, Hebrew geresh and gershayim: part of a word when letters stand on both sides.
 _WITHIN_WORDS = "'\u00b7\u05f3\u05f4"
 _JOINERS = "\u200c\u200d\u180e"  # invisible, but they change the spelling of Persian, Indic and Mongolian words
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # ASCII as East Asian keyboards type it
 _NOT_PLAINLY_KEPT = re.compile(r"[^\w ]|_")
 
 
@@ -27,7 +28,7 @@ class Normaliser(Settings):
 
     def __call__(self, text: str, removed: Counter[str] | None = None) -> str:
         """Counts what it takes out in `removed`, if given."""
-        text = self.lower(text)
+        text = self.lower(text.translate(_FULL_WIDTH))
         for apostrophe in _APOSTROPHES:
             if apostrophe not in self.alphabet:
                 text = text.replace(apostrophe, "'")

@@ -12,7 +12,7 @@ from ssl_asr.checkpoints.native import write_model
 from ssl_asr.checkpoints.weights import WEIGHTS, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import PARTIAL_SUFFIX, atomically, remove, writing
+from ssl_asr.core.files import PARTIAL_SUFFIX, atomically, remove, write_text, writing
 from ssl_asr.core.task import Task
 
 _STATE = "state.json"
@@ -30,6 +30,7 @@ class State(BaseModel):
     seconds: float = 0.0
     sums: dict[str, tuple[float, float]] = {}  # every training figure's total and count, over the whole run
     validation_seconds: float = 0.0  # how long the last one took
+    saving_seconds: float = 0.0
     peak_memory_bytes: int = 0
     validations: list[dict[str, float]] = []
 
@@ -62,6 +63,9 @@ class Checkpoints:
         return {name: torch.stack([one[name] for one in weights]).mean(0) for name in weights[0]}
 
     def save(self, state: State, task: Task, optimizer: Mapping[str, Tensor]) -> None:
+        if state.step in self.steps():  # a run that ends where it was resumed
+            write_text(self.path(state.step) / _STATE, state.model_dump_json())
+            return
         with atomically(self.path(state.step)) as partial:
             write_model(partial, task.description(), task.model)
             write_weights(optimizer, partial / _OPTIMIZER)

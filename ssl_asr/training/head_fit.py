@@ -20,7 +20,7 @@ from ssl_asr.text.vocabulary import Vocabulary
 
 _STEPS = 100
 _FRAMES_IN_A_STEP = 1200
-_LEARNING_RATE = 5e-3  # for 768 standardised features
+_LEARNING_RATE = 5e-3  # this and the decay are for 768 features; fewer need larger weights
 _WEIGHT_DECAY = 3.0  # a few minutes hold fewer labels than the head has weights
 _HELD_OUT_EVERY = 5
 # A deeper encoder gets through less audio in the same time, so its loss is multiplied by this power of its depth.
@@ -85,8 +85,9 @@ def _fit(pairs: list[_Pair], vocabulary: Vocabulary, steps: int) -> CtcHead:
         weight.zero_()
         bias.copy_((counts / counts.sum()).log())
 
-    groups = [{"params": [weight], "weight_decay": _WEIGHT_DECAY}, {"params": [bias], "weight_decay": 0.0}]
-    optimizer = torch.optim.AdamW(groups, _LEARNING_RATE * (768 / len(mean)) ** 0.5, betas=(0.9, 0.98))
+    scale = 768 / len(mean)
+    groups = [{"params": [weight], "weight_decay": _WEIGHT_DECAY / scale}, {"params": [bias], "weight_decay": 0.0}]
+    optimizer = torch.optim.AdamW(groups, _LEARNING_RATE * scale, betas=(0.9, 0.98))
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     generator, size = random.Random(0), min(len(pairs), 1 + _FRAMES_IN_A_STEP * len(pairs) // len(rows))
     for _ in range(steps):

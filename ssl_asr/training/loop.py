@@ -70,7 +70,6 @@ class Trainer:
         self.journal: Journal | None = None
         self.stop = StopRequest()
         self._skipped = 0
-        self._saving_cost = 0.0
 
     def train(self) -> Outcome:
         resumed = self._restore()
@@ -158,13 +157,13 @@ class Trainer:
         state, config, now = self.state, self.config, self.clock.seconds
         # At the end come a validation and a checkpoint, then perhaps the same for an average, and the model.
         averaging = self.task.select_by is not None and config.validation.average > 1
-        reserve = (1 + averaging) * state.validation_seconds + 3 * self._saving_cost + _EXIT_SECONDS
+        reserve = (1 + averaging) * state.validation_seconds + 3 * state.saving_seconds + _EXIT_SECONDS
         progress = self.budget.advance(state.step, state.progress, step_seconds, reserve)
         if every := config.validation.every_steps:
             validate = state.step % every == 0
         else:
             steps_since = state.step - int(state.validations[-1]["step"])
-            cost = state.validation_seconds + self._saving_cost
+            cost = state.validation_seconds + state.saving_seconds
             validate = progress < 0.85 and self.budget.wants_validation(steps_since, now - self._validated_at, cost)
         save = now - self._saved_at >= 60 * config.checkpoint.every_minutes
         save |= bool(config.checkpoint.every_steps and state.step % config.checkpoint.every_steps == 0)
@@ -194,13 +193,12 @@ class Trainer:
         state.peak_memory_bytes = max(state.peak_memory_bytes, peak_memory_bytes(self.accelerator.device))
 
         def save() -> None:
-            if state.step not in checkpoints.steps():
-                checkpoints.save(state, self.task, self.optimizer.state())
+            checkpoints.save(state, self.task, self.optimizer.state())
             checkpoints.prune(self.config.checkpoint.keep, self._best_steps())
 
         on_main(self.accelerator, save)
         self._saved_at = self.clock.seconds
-        self._saving_cost = self._saved_at - started
+        state.saving_seconds = self._saved_at - started
 
     def _ranked(self) -> list[dict[str, float]]:
         """The validations that may give the model, best first; the later one wins a tie."""

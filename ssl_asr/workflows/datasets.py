@@ -8,7 +8,7 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import accept, length_fault, transcript_fault
-from ssl_asr.data.corpus import Corpus, Utterance, total_seconds
+from ssl_asr.data.corpus import Corpus, Utterance, common_language, total_seconds
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.splits import cut_evenly, outside, split_off
 from ssl_asr.text.normaliser import Normaliser
@@ -29,6 +29,10 @@ class Split:
         for utterance in self.train + self.dev:
             digest.update(ascii((utterance.fingerprint, utterance.text)).encode())
         return digest.hexdigest()
+
+
+def language_of(config: DataConfig) -> str | None:
+    return common_language(one.language for one in read_corpus(config.train).utterances) if config.train else None
 
 
 def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, crop_seconds: float) -> Split:

@@ -8,6 +8,7 @@ from ssl_asr.checkpoints.native import Seen, load_seen
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log
+from ssl_asr.data.corpus import common_language
 from ssl_asr.data.reading import read_corpus
 from ssl_asr.inference.sources import Source, utterance_sources
 from ssl_asr.metrics.scores import Evaluation, Reference, score
@@ -23,7 +24,8 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
     if not corpus.utterances:
         raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
     recogniser = load_folder(folder := locate(model), precision)
-    normalise = recogniser.normaliser.changed(language=language) if language else recogniser.normaliser
+    language = language or recogniser.normaliser.language or common_language(u.language for u in corpus.utterances)
+    normalise = recogniser.normaliser.changed(language=language)
 
     started = time.perf_counter()
     sources = utterance_sources(corpus.utterances)

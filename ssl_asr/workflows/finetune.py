@@ -64,8 +64,10 @@ def finetune(
     request = build_request("finetune", recipe, options, overrides)
     with Session("finetune", FinetuneConfig, request, out, started) as session:
         model = session.starting_model()
-        if model and not session.resumed:
-            session.choose(model.config.normaliser.model_dump())
+        if not session.resumed:
+            inherited = model.config.normaliser if model else Normaliser()
+            named = datasets.language_of(session.config.data)
+            session.choose({"language": named or inherited.language, "alphabet": inherited.alphabet})
         config = session.config
         normaliser = Normaliser(language=config.language, alphabet=config.alphabet)
         encoder = model.encoder if model else config.encoder.build()

@@ -119,7 +119,7 @@ def _settings(encoder: Encoder, device: str, processes: int) -> dict[str, Any]:
             "hold": 0.0,
             "eps": 1e-6,
         },
-        "batch": {"seconds": 20, "update_seconds": 80},
+        "batch": {"seconds": 20, "update_seconds": 40},
     }
     if device != "cpu":
         settings["batch"] = {"seconds": min(200, 1600 / processes), "update_seconds": 1600}

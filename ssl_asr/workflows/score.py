@@ -5,6 +5,7 @@ from pathlib import Path
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log
+from ssl_asr.data.corpus import common_language
 from ssl_asr.data.transcripts import Transcripts, read_transcripts
 from ssl_asr.metrics import scores
 from ssl_asr.text.normaliser import Normaliser
@@ -22,8 +23,9 @@ def score(
 
     With a `second` hypothesis, a paired bootstrap tells whether the two really differ.
     """
-    normalise = Normaliser(language=language, alphabet=alphabet)
     said = read_transcripts(Path(reference))
+    language = language or common_language(row.language for row in said.rows.values())
+    normalise = Normaliser(language=language, alphabet=alphabet)
     references = [scores.Reference(normalise(row.text or ""), row.speaker, row.audio) for row in said.rows.values()]
     if not any(one.text for one in references):
         raise UserError(f"{reference}: holds no words, so there is no error rate")

@@ -13,6 +13,7 @@ import torch
 from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model, locate
 from ssl_asr.config.recipes import Request, flatten
+from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log
@@ -129,7 +130,13 @@ class Session(Generic[Config]):
         if self.config.steps:
             return self.config.steps * self.config.batch.update_seconds
         speed = on_main(self.accelerator, partial(self._forward_speed, encoder))
-        return 60 * (self.config.minutes or 0) * speed / 3 * int(self.accelerator.num_processes)
+        planned = 60 * (self.config.minutes or 0) * speed / 3 * int(self.accelerator.num_processes)
+        if (update := self.config.batch.update_seconds) > max(200, 2 * planned):
+            raise UserError(
+                f"batch.update_seconds: one update of {update:g} s of audio would take longer than --minutes allows "
+                f"(about {planned:.0f} s in all); lower it, or use a smaller recipe"
+            )
+        return planned
 
     @torch.no_grad()
     def _forward_speed(self, encoder: Encoder) -> float:
