@@ -16,6 +16,7 @@ from ssl_asr.nn import device
 from ssl_asr.nn.attention import self_attention
 from ssl_asr.nn.convolution import StridedConvolution, grouped_convolution
 from ssl_asr.nn.random import dropout, span_mask
+from ssl_asr.nn.winograd import PairedProduct
 from ssl_asr.objectives.contrastive import sample_negatives
 
 CPU = torch.device("cpu")
@@ -44,6 +45,14 @@ def test_strided_convolution_and_its_gradients_equal_torchs(kernel, stride, leng
     upstream = torch.randn_like(expected)
     assert_close(output, expected)
     assert_close(torch.autograd.grad(output, inputs, upstream), torch.autograd.grad(expected, inputs, upstream))
+
+
+@pytest.mark.parametrize("length", range(3, 20))
+def test_the_paired_product_and_its_gradients_equal_torchs(length):
+    inputs = values, weight = torch.randn(length, 3, requires_grad=True), torch.randn(4, 3, 3, requires_grad=True)
+    output, expected = PairedProduct.apply(values, weight), F.conv1d(values.T, weight.mT, stride=2).T
+    upstream = torch.randn_like(expected)
+    assert_close(*((y, *torch.autograd.grad(y, inputs, upstream)) for y in (output, expected)))
 
 
 @given(st.sampled_from([4, 5, 64, 65, 128]), st.integers(1, 900))

@@ -42,7 +42,7 @@ def test_hidden_states_of_a_batch_equal_theirs_one_at_a_time(variant, normalise,
     kind, changes = VARIANTS[variant]
     theirs = transformers_model(kind, **changes)
     encoder = load_model(save_with_processor(theirs, tmp_path, normalise)).encoder
-    waveforms = [0.1 * torch.randn(length) + 0.02 for length in (45_001, 400, 3_333, 9_600)]
+    waveforms = [0.1 * torch.randn(length) + 0.02 for length in (90_001, 400, 3_333, 9_600)]
     ours = encoder.encode(waveforms)
     for index, waveform in enumerate(waveforms):
         expected = theirs(preprocess(tmp_path, waveform), output_hidden_states=True)

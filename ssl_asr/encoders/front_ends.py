@@ -21,7 +21,7 @@ from ssl_asr.nn.convolution import StridedConvolution
 from ssl_asr.nn.linear import MIN_ROWS
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
-_CPU_CHUNK_FRAMES = 8 * MIN_ROWS
+_CPU_CHUNK_FRAMES = 16 * MIN_ROWS
 
 
 class WaveformConfig(Settings):

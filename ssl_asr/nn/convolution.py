@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ssl_asr.nn.winograd import PairedProduct
+
+_PAIRED_FROM_CHANNELS = 256
 _FOURIER_FROM_KERNEL = 64
 
 
@@ -58,7 +61,13 @@ class StridedConvolution(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         device = values.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else values.dtype
-        output: Tensor = _StridedProduct.apply(values.to(dtype).contiguous(), self.weight.to(dtype), self.stride)
+        values, weight = values.to(dtype).contiguous(), self.weight.to(dtype)
+        paired = values.is_cpu and dtype == torch.float32 and (weight.shape[1], self.stride) == (3, 2)
+        output: Tensor
+        if paired and weight.shape[2] >= _PAIRED_FROM_CHANNELS:
+            output = PairedProduct.apply(values, weight)
+        else:
+            output = _StridedProduct.apply(values, weight, self.stride)
         return output if self.bias is None else output + self.bias.to(dtype)
 
 
