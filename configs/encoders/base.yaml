@@ -1,4 +1,4 @@
-# wav2vec2 BASE, 95 M parameters.
+# wav2vec2 BASE.
 encoder:
   front_end: {kind: waveform, norm: group, bias: false}
   width: 768

@@ -1,4 +1,4 @@
-# wav2vec2 LARGE as trained on Libri-Light, 317 M parameters.
+# wav2vec2 LARGE as trained on Libri-Light.
 encoder:
   front_end: {kind: waveform, norm: layer, bias: true}
   width: 1024

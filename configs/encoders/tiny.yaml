@@ -1,4 +1,4 @@
-# 1 M parameters on log-mel frames: it learns in minutes on a CPU. transformers has no such model.
+# 0.9 M parameters on log-mel frames: it learns in minutes on a CPU. transformers has no such model.
 encoder:
   front_end: {kind: log_mel, bands: 64, width: 144}
   width: 144
