@@ -174,9 +174,9 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale, as in our files
     try:
         app(prog_name="ssl-asr")
-    except (ssl_asr.UserError, ssl_asr.TrainingError) as error:
+    except (ssl_asr.UserError, OSError, ssl_asr.TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ssl_asr.UserError) else 1)
+        sys.exit(1 if isinstance(error, ssl_asr.TrainingError) else 2)
     except ssl_asr.Interrupted as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal_number)

@@ -78,3 +78,8 @@ def test_a_mistake_in_a_recipe_is_named(recipe, message, tmp_path):
 def test_a_mistake_in_an_override_is_named(overrides, message):
     with pytest.raises(UserError, match=message):
         resolve(overrides=overrides)
+
+
+def test_a_later_fragment_replaces_an_earlier_encoder(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: [tiny, encoders/base]")
+    assert resolve(tmp_path / "mine.yaml").encoder == resolve("encoders/base").encoder

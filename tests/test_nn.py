@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import torchaudio
 from helpers import small_encoder
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from torch.testing import assert_close
 from ssl_asr.core.frames import Packing
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.encoders.front_ends import mel_filters
 from ssl_asr.nn import device
 from ssl_asr.nn.attention import self_attention
 from ssl_asr.nn.convolution import StridedConvolution, grouped_convolution
@@ -96,6 +98,12 @@ def test_bf16_follows_fp32_and_silence_stays_finite(front_end):
     (rough * torch.randn_like(rough)).sum().backward()
     assert (rough - exact).norm() < 0.05 * exact.norm()
     assert all(p.grad.isfinite().all() for p in encoder.parameters() if p.grad is not None)
+
+
+@pytest.mark.parametrize("bands", [32, 64, 80])
+def test_mel_filters_equal_torchaudios(bands):
+    expected = torchaudio.functional.melscale_fbanks(257, 20.0, 8000.0, bands, 16000)
+    assert_close(mel_filters(bands, CPU), expected, atol=1e-4, rtol=0)
 
 
 def test_gradient_checkpointing_replays_dropout():

@@ -40,10 +40,11 @@ def test_a_collapsing_run_stops_with_the_cause_and_no_model(corpus, tmp_path):
 
 def test_silence_has_a_perfect_loss_but_no_accuracy(tmp_path):
     soundfile.write(tmp_path / "silence.wav", np.zeros(16000 * 30), 16000)
+    no_diversity = {"objective.diversity_weight": 0}
     with pytest.raises(ssl_asr.TrainingError, match="codebook has collapsed"):
-        ssl_asr.pretrain(tmp_path / "silence.wav", tmp_path / "run", steps=3, overrides=SMALL)
+        ssl_asr.pretrain(tmp_path / "silence.wav", tmp_path / "run", steps=3, overrides=SMALL | no_diversity)
     last = read_jsonl(tmp_path / "run/validation.jsonl")[-1]
-    assert (last["loss"] < 0.11, last["accuracy"]) == (True, 0)
+    assert (last["loss"], last["accuracy"]) == (0, 0)
 
 
 @pytest.mark.parametrize("rank", [1, 5, 20])

@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ from ssl_asr.heads.ctc import CtcHead
 from ssl_asr.models.features import Features
 from ssl_asr.models.finetuning import AugmentConfig, Finetuning
 from ssl_asr.training import checkpoints
+from ssl_asr.training.budget import TimeBudget
 from ssl_asr.training.config import OptimizerConfig
 from ssl_asr.training.memory import fit_batch_seconds
 from ssl_asr.training.optimizer import Optimizer
@@ -197,3 +199,17 @@ def test_a_disk_that_fills_up_loses_nothing(corpus, tmp_path, monkeypatch):
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["step-00000000", "step-00000002"]
     assert ssl_asr.finetune(corpus, tmp_path, steps=6, overrides=settings).resumed_from_step == 2
     assert column(tmp_path, "step") == list(range(1, 7))
+
+
+@pytest.mark.parametrize(
+    ("used", "saved_progress"), [(0, 0.0), (400, 0.65), (300, 1.0)], ids=["new", "resumed", "extended"]
+)
+def test_the_schedule_stretches_over_the_time_that_is_left(used, saved_progress):
+    clock = SimpleNamespace(seconds=used + 30.0)
+    budget = TimeBudget(10, clock)
+    shares = [budget.resume(1, saved_progress, used)]
+    while shares[-1] < 1:
+        clock.seconds += 2
+        shares.append(budget.advance(len(shares), shares[-1], 2, reserve=20))
+    assert 578 <= clock.seconds <= 580
+    assert shares == pytest.approx(torch.linspace(min(saved_progress, used / 600), 1, len(shares)).tolist())

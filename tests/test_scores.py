@@ -89,3 +89,8 @@ def test_score_compares_two_systems(tmp_path, cli):
     result = json.loads(cli("score", *paths, "--json").out)
     assert (result["wer"], result["second"]["wer"], result["difference"]["wer"]) == (50, 0, -50)
     assert "the second is really better" in cli("score", *paths).out
+
+
+def test_one_long_utterance_still_gets_an_interval():
+    result = score([Reference("a " * 1000)], ["b " * 100 + "a " * 900])
+    assert result.wer_interval == pytest.approx((8.2, 12.1), abs=0.2)

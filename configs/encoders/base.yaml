@@ -6,3 +6,5 @@ encoder:
   heads: 12
   feed_forward: 3072
   pre_norm: false
+  position_kernel: 128
+  position_groups: 16

@@ -6,3 +6,5 @@ encoder:
   heads: 16
   feed_forward: 4096
   pre_norm: true
+  position_kernel: 128
+  position_groups: 16

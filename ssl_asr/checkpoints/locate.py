@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from ssl_asr.checkpoints import native, transformers_folder
 from ssl_asr.checkpoints.transformers_config import CONFIG
@@ -35,11 +36,18 @@ def load_model(folder: Path) -> Model:
 
 def _download(repo_id: str) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Patient(tqdm):
+        """Shows nothing for a model that is cached already."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 2})  # type: ignore[no-untyped-call]
 
     try:
-        folder = Path(snapshot_download(repo_id, allow_patterns=["*.json", "model*.safetensors"]))
+        folder = Path(snapshot_download(repo_id, allow_patterns=["*.json", "model*.safetensors"], tqdm_class=Patient))
         if not any(folder.glob("model*.safetensors")):
-            snapshot_download(repo_id, allow_patterns=["pytorch_model*.bin"])
+            snapshot_download(repo_id, allow_patterns=["pytorch_model*.bin"], tqdm_class=Patient)
     except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"{repo_id}: no such folder, and the hub did not give it: {reason}") from None

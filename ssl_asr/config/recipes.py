@@ -87,10 +87,13 @@ class Request:
 
     def add(self, tree: Mapping[str, Any], origin: str = "") -> None:
         for key, value in flatten(tree).items():
+            if key.endswith(".kind") and self.values.get(key, value) != value:
+                self.drop(key.removesuffix(".kind"))  # another kind has other keys
             self.values[key], self.origins[key] = value, origin
 
     def drop(self, *sections: str) -> None:
-        self.values = {key: value for key, value in self.values.items() if key.partition(".")[0] not in sections}
+        prefixes = tuple(f"{section}." for section in sections)
+        self.values = {key: value for key, value in self.values.items() if not f"{key}.".startswith(prefixes)}
 
     def add_overrides(self, overrides: Iterable[str] | Mapping[str, Any]) -> None:
         if isinstance(overrides, Mapping):

@@ -66,7 +66,7 @@ def atomically(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def remove(path: Path) -> None:

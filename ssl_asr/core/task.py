@@ -68,6 +68,10 @@ class Task(nn.Module, ABC):
     #: The validation figure whose lowest values pick the checkpoints to average; None keeps the last.
     select_by: str | None = None
 
+    @property
+    def trained_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+
     @abstractmethod
     def forward(self, batch: Batch, progress: float) -> Loss:
         """The loss at `progress`, the share of the run that is done."""

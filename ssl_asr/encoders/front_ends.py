@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Literal, Self, cast
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
@@ -162,11 +163,12 @@ _FFT_SIZE = 512
 
 
 @cache
-def _mel_filters(bands: int, device: torch.device) -> Tensor:
-    from torchaudio.functional import melscale_fbanks  # slow to import, and most encoders never need it
-
-    filters: Tensor = melscale_fbanks(_FFT_SIZE // 2 + 1, 20.0, SAMPLE_RATE / 2, bands, SAMPLE_RATE)
-    return filters.to(device)
+def mel_filters(bands: int, device: torch.device) -> Tensor:
+    """[FFT bins, bands]: triangles from 20 Hz up, evenly spaced on HTK's mel scale, log(1 + hertz / 700)."""
+    corners = np.geomspace(700 + 20, 700 + SAMPLE_RATE / 2, bands + 2) - 700
+    bins = np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE)
+    triangles = [np.interp(bins, corners[band : band + 3], [0, 1, 0]) for band in range(bands)]
+    return torch.tensor(np.stack(triangles, axis=1), dtype=torch.float32, device=device)
 
 
 class LogMelFrontEnd(nn.Module):
@@ -183,7 +185,7 @@ class LogMelFrontEnd(nn.Module):
             spectrum = torch.fft.rfft(windows * torch.hann_window(_SPECTRUM.window, device=device), _FFT_SIZE)
             power = spectrum.real.square() + spectrum.imag.square()
             # The floor hides what differs between codecs: digital silence, and the bands above a telephone's.
-            log_mel = (power @ _mel_filters(self.config.bands, device) + 1e-2).log()
+            log_mel = (power @ mel_filters(self.config.bands, device) + 1e-2).log()
             packing, rows = signal.locate(_SPECTRUM)
             inside = log_mel.index_select(0, rows)
             inside = inside - packing.mean(inside)[packing.owner]

@@ -34,7 +34,7 @@ class Score(BaseModel):
     cer: float
     wer_interval: tuple[float, float]
     cer_interval: tuple[float, float]
-    resampled: str  # speakers, recordings or utterances
+    resampled: str  # speakers, recordings, utterances or errors
     substitutions: int
     deletions: int
     insertions: int
@@ -70,7 +70,8 @@ class _Bootstrap:
     """One speaker's errors are alike, so whole speakers are redrawn where there are enough; else recordings."""
 
     def __init__(self, references: Sequence[Reference]) -> None:
-        self.unit, self.groups = "utterances", np.arange(len(references))
+        self.unit = "utterances" if len(references) >= _ENOUGH_GROUPS else "errors"
+        self.groups = np.arange(len(references))
         candidates = {"speakers": [r.speaker for r in references], "recordings": [r.recording for r in references]}
         for unit, names in candidates.items():
             if None not in names and len(set(names)) >= _ENOUGH_GROUPS:
@@ -82,6 +83,14 @@ class _Bootstrap:
         generator = np.random.default_rng(0)
         draws = (generator.integers(len(group_sizes), size=len(group_sizes)) for _ in range(_RESAMPLES))
         return np.array([100 * group_errors[draw].sum() / max(1, group_sizes[draw].sum()) for draw in draws])
+
+    def interval(self, errors: Sequence[int], sizes: Sequence[int]) -> tuple[float, float]:
+        """A few utterances cannot be redrawn, so their errors are then taken as independent (Jeffreys' prior)."""
+        if self.unit == "errors":
+            counts = np.random.default_rng(0).gamma(sum(errors) + 0.5, size=_RESAMPLES)
+            low, high = _interval(100 * counts / sum(sizes))
+            return low if sum(errors) else 0.0, high
+        return _interval(self.rates(errors, sizes))
 
 
 def _interval(rates: NDArray[np.float64]) -> tuple[float, float]:
@@ -102,8 +111,8 @@ def score(references: Sequence[Reference], hypotheses: Sequence[str]) -> Score:
     return Score(
         wer=100 * errors.total() / sum(words),
         cer=100 * sum(character_errors) / sum(characters),
-        wer_interval=_interval(bootstrap.rates([len(some) for some in by_utterance], words)),
-        cer_interval=_interval(bootstrap.rates(character_errors, characters)),
+        wer_interval=bootstrap.interval([len(some) for some in by_utterance], words),
+        cer_interval=bootstrap.interval(character_errors, characters),
         resampled=bootstrap.unit,
         substitutions=sum(count for error, count in errors.items() if all(error)),
         deletions=sum(count for error, count in errors.items() if not error.hypothesis),

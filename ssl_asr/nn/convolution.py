@@ -63,11 +63,10 @@ class StridedConvolution(nn.Module):
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else values.dtype
         values, weight = values.to(dtype).contiguous(), self.weight.to(dtype)
         paired = values.is_cpu and dtype == torch.float32 and (weight.shape[1], self.stride) == (3, 2)
-        output: Tensor
-        if paired and weight.shape[2] >= _PAIRED_FROM_CHANNELS:
-            output = PairedProduct.apply(values, weight)
-        else:
-            output = _StridedProduct.apply(values, weight, self.stride)
+        paired &= weight.shape[2] >= _PAIRED_FROM_CHANNELS
+        output: Tensor = (
+            PairedProduct.apply(values, weight) if paired else _StridedProduct.apply(values, weight, self.stride)
+        )
         return output if self.bias is None else output + self.bias.to(dtype)
 
 

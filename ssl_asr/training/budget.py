@@ -1,6 +1,27 @@
-"""How far a run has come, by steps or by the clock."""
+"""How far a run can get, and how far it has come: by steps or by the clock."""
 
 import time
+
+import torch
+
+from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.nn.device import Precision, autocast
+
+
+@torch.no_grad()
+def forward_speed(encoder: Encoder, precision: Precision, device: torch.device) -> float:
+    """Seconds of audio per second. Training takes about three times as long."""
+    count, seconds = 1 if device.type == "cpu" else 16, 5
+    waveforms = list(torch.randn(count, seconds * SAMPLE_RATE, device=device))
+    encoder.to(device).eval()
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        with autocast(precision, device):
+            encoder.encode(waveforms).output.values.sum().item()
+        times.append(time.perf_counter() - started)
+    return count * seconds / min(times)
 
 
 class Clock:

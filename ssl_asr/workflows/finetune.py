@@ -23,7 +23,7 @@ from ssl_asr.training.head_fit import fit_head
 from ssl_asr.training.processes import on_main
 from ssl_asr.workflows import datasets
 from ssl_asr.workflows.finetune_settings import FinetuneConfig, batch_settings, hurried_settings, run_settings
-from ssl_asr.workflows.request import Overrides, absolute, build_request
+from ssl_asr.workflows.request import Overrides, build_request, path_options
 from ssl_asr.workflows.session import Session
 
 # A stray é or digit does not make another alphabet.
@@ -51,16 +51,8 @@ def finetune(
 
     The other arguments are those of `pretrain`.
     """
-    options = {
-        "data": {"train": absolute(train), "dev": absolute(dev), "exclude": list(map(absolute, exclude))},
-        "from": absolute(from_),
-        "head.kind": head,
-        "steps": steps,
-        "minutes": minutes,
-        "language": language,
-        "seed": seed,
-        "precision": precision,
-    }
+    options = {"steps": steps, "minutes": minutes, "language": language, "seed": seed, "precision": precision}
+    options |= {"head.kind": head} | path_options(train, dev, exclude, from_)
     request = build_request("finetune", recipe, options, overrides)
     with Session("finetune", FinetuneConfig, request, out, started) as session:
         model = session.starting_model()

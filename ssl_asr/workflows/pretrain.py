@@ -20,7 +20,7 @@ from ssl_asr.objectives.contrastive import ContrastiveConfig
 from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.training.config import TrainingConfig
 from ssl_asr.workflows import datasets
-from ssl_asr.workflows.request import Overrides, absolute, build_request
+from ssl_asr.workflows.request import Overrides, build_request, path_options
 from ssl_asr.workflows.session import Session
 
 
@@ -54,16 +54,8 @@ def pretrain(
     `overrides` are `dotted.key=value` strings or a mapping. `minutes` count from `started`, a
     `time.monotonic()`, or else from now. The same call again resumes the run.
     """
-    options = {
-        "data": {"train": absolute(audio), "dev": absolute(dev), "exclude": list(map(absolute, exclude))},
-        "from": absolute(from_),
-        "objective.kind": objective,
-        "steps": steps,
-        "minutes": minutes,
-        "language": language,
-        "seed": seed,
-        "precision": precision,
-    }
+    options = {"steps": steps, "minutes": minutes, "language": language, "seed": seed, "precision": precision}
+    options |= {"objective.kind": objective} | path_options(audio, dev, exclude, from_)
     request = build_request("pretrain", recipe, options, overrides)
     with Session("pretrain", PretrainConfig, request, out, started) as session:
         model = session.starting_model()

@@ -1,5 +1,6 @@
 """Gathering a training command's recipe, options and overrides into one request."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,20 @@ from ssl_asr.nn.device import default_device
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
-def absolute(path: PathLike | None) -> str | None:
+def _absolute(path: PathLike | None) -> str | None:
     """So that `config.yaml` works from any folder. A hub id stays as it is."""
     if path is None:
         return None
     local = Path(path).expanduser()
     return str(local.resolve() if local.exists() else path)
+
+
+def path_options(
+    train: PathLike | None, dev: PathLike | None, exclude: PathLike | Iterable[PathLike], source: PathLike | None
+) -> dict[str, Any]:
+    excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
+    data = {"train": _absolute(train), "dev": _absolute(dev), "exclude": list(map(_absolute, excluded))}
+    return {"data": data, "from": _absolute(source)}
 
 
 def build_request(command: str, recipe: PathLike | None, options: Mapping[str, Any], overrides: Overrides) -> Request:

@@ -1,6 +1,5 @@
 """What `pretrain` and `finetune` both do around the loop."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -8,14 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-import torch
-
 from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model, locate
 from ssl_asr.config.recipes import Request, flatten
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
-from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
 from ssl_asr.core.task import Batch
@@ -26,8 +22,9 @@ from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelTask
-from ssl_asr.nn.device import autocast, choose_precision, keep_freed_memory
-from ssl_asr.training.budget import Clock
+from ssl_asr.nn.device import choose_precision, keep_freed_memory
+from ssl_asr.training.announcement import announce
+from ssl_asr.training.budget import Clock, forward_speed
 from ssl_asr.training.config import TrainingConfig, may_change_on_resume
 from ssl_asr.training.journal import check_trackers
 from ssl_asr.training.loop import Data, Outcome, Trainer
@@ -129,7 +126,7 @@ class Session(Generic[Config]):
         """About how many seconds of audio the run will train on."""
         if self.config.steps:
             return self.config.steps * self.config.batch.update_seconds
-        speed = on_main(self.accelerator, partial(self._forward_speed, encoder))
+        speed = on_main(self.accelerator, partial(forward_speed, encoder, self.config.precision, self.device))
         planned = 60 * (self.config.minutes or 0) * speed / 3 * int(self.accelerator.num_processes)
         if (update := self.config.batch.update_seconds) > max(200, 2 * planned):
             raise UserError(
@@ -137,19 +134,6 @@ class Session(Generic[Config]):
                 f"(about {planned:.0f} s in all); lower it, or use a smaller recipe"
             )
         return planned
-
-    @torch.no_grad()
-    def _forward_speed(self, encoder: Encoder) -> float:
-        count = 1 if self.device.type == "cpu" else 16
-        waveforms = list(torch.randn(count, 5 * SAMPLE_RATE, device=self.device))
-        encoder.to(self.device).eval()
-        times = []
-        for _ in range(3):
-            started = time.perf_counter()
-            with autocast(self.config.precision, self.device):
-                encoder.encode(waveforms).output.values.sum().item()
-            times.append(time.perf_counter() - started)
-        return 5 * count / min(times)
 
     def train(
         self,
@@ -173,7 +157,7 @@ class Session(Generic[Config]):
             self.choose({"encoder": encoder.config.model_dump(mode="json")})
             if self.device.type == "cuda":  # a CPU that runs out of memory is killed, with no error to catch
                 self._fit_batches(task, data)
-        self._announce(task)
+        announce(self.config, task, self.accelerator.num_processes, self.device.type)
         on_main(self.accelerator, partial(self._begin, task, split))
         outcome = Trainer(task, data, self.config, self.run, self.accelerator, self.clock).train()
         problems = [*split.problems, *data.train.problems.values(), *data.dev.problems.values()]
@@ -188,26 +172,9 @@ class Session(Generic[Config]):
         fitting = min(from_every_process(fit_batch_seconds(task, heaviest, seconds, self.config.precision)))
         self.config = self.config.changed(batch=self.config.batch.changed(seconds=fitting))
 
-    def _announce(self, task: ModelTask) -> None:
-        config, processes = self.config, self.accelerator.num_processes
-        defaults = flatten(self.kind().model_dump(mode="json", by_alias=True))
-        settings = flatten(config.model_dump(mode="json", by_alias=True))
-        changed = [
-            f"{k}={v}" for k, v in settings.items() if v != defaults.get(k) and not k.startswith(("data.", "encoder."))
-        ]
-        log.info(
-            "training %.1f M parameters in %d layers of width %d, on %d x %s\nsettings: %s",
-            _trained_parameters(task) / 1e6, config.encoder.layers, config.encoder.width, processes, self.device.type,
-            " ".join(change.replace(", ", ",") for change in changed),
-        )  # fmt: skip
-        if processes > (parts := math.ceil(config.batch.update_seconds / config.batch.seconds)):
-            log.warning(
-                "an update has %d batches for %d processes; lower batch.seconds to use them all", parts, processes
-            )
-
     def _begin(self, task: ModelTask, split: Split) -> None:
         weights = sum(parameter.nbytes for parameter in task.parameters())
-        whole = weights + 2 * 4 * _trained_parameters(task)  # with Adam's two moments
+        whole = weights + 2 * 4 * task.trained_parameters  # with Adam's two moments
         best = self.config.validation.average if task.select_by else 0
         self.run.checkpoints.require_space((self.config.checkpoint.keep + 1) * whole + (best + 1) * weights)
         self._lock()
@@ -230,7 +197,7 @@ class Session(Generic[Config]):
             audio_seconds=round(state.audio_seconds, 1),
             resumed_from_step=outcome.resumed_from_step,
             layers=self.config.encoder.layers,
-            trained_parameters=_trained_parameters(task),
+            trained_parameters=task.trained_parameters,
             masked_share=masked / frames,
             peak_memory_bytes=state.peak_memory_bytes,
             dev=outcome.dev,
@@ -240,7 +207,3 @@ class Session(Generic[Config]):
         )
         self.run.finish(summary)
         return summary
-
-
-def _trained_parameters(task: ModelTask) -> int:
-    return sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad)
