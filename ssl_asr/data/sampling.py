@@ -34,6 +34,10 @@ class Update(NamedTuple):
     end: int  # how many clips have been drawn once this update is done
 
 
+def batches_in_update(batch_seconds: float, update_seconds: float) -> int:
+    return math.ceil(update_seconds / batch_seconds)
+
+
 def fill_batches(clips: Iterator[Clip], seconds: float) -> Iterator[list[Clip]]:
     """In order, as many clips as fit and at least one. Batches are packed, so lengths need not be alike."""
     batch: list[Clip] = []
@@ -74,7 +78,7 @@ class Sampler:
             skip = 0
 
     def updates(self, start: int, batch_seconds: float, update_seconds: float) -> Iterator[Update]:
-        parts = math.ceil(update_seconds / batch_seconds)
+        parts = batches_in_update(batch_seconds, update_seconds)
         batches = fill_batches(self.clips(start), update_seconds / parts)
         while True:
             micro_batches = [next(batches) for _ in range(parts)]

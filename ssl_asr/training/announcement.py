@@ -1,11 +1,11 @@
 """Telling the user what a run is about to do."""
 
 import json
-import math
 
 from ssl_asr.config.recipes import flatten
 from ssl_asr.core.log import log
 from ssl_asr.core.task import Task
+from ssl_asr.data.sampling import batches_in_update
 from ssl_asr.training.config import TrainingConfig
 
 
@@ -20,5 +20,5 @@ def announce(config: TrainingConfig, task: Task, processes: int, device: str) ->
     size = f"{config.encoder.layers} layers of width {config.encoder.width}"
     log.info("training %.1f M parameters in %s, on %d x %s", task.trained_parameters / 1e6, size, processes, device)
     log.info("settings: %s", " ".join(changed))
-    if processes > (parts := math.ceil(config.batch.update_seconds / config.batch.seconds)):
+    if processes > (parts := batches_in_update(config.batch.seconds, config.batch.update_seconds)):
         log.warning("an update has %d batches for %d processes; lower batch.seconds to use them all", parts, processes)

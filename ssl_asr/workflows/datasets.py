@@ -8,7 +8,7 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import accept, length_fault, transcript_fault
-from ssl_asr.data.corpus import Corpus, Utterance, common_language, total_seconds
+from ssl_asr.data.corpus import Corpus, Utterance, total_seconds
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.splits import cut_evenly, outside, split_off
 from ssl_asr.text.normaliser import Normaliser
@@ -31,16 +31,18 @@ class Split:
         return digest.hexdigest()
 
 
-def language_of(config: DataConfig) -> str | None:
-    return common_language(one.language for one in read_corpus(config.train).utterances) if config.train else None
+def read_train(config: DataConfig) -> Corpus:
+    if config.train is None:
+        raise UserError("no data: give --audio to pretrain, or --train to finetune")
+    return read_corpus(config.train)
 
 
 def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, crop_seconds: float) -> Split:
     def fault(utterance: Utterance) -> str | None:
         return length_fault(utterance.duration, geometry, min_frames)
 
-    def read(data: str) -> Corpus:
-        corpus = measured(read_corpus(data)).without(fault)
+    def check(corpus: Corpus) -> Corpus:
+        corpus = measured(corpus).without(fault)
         return replace(corpus, utterances=[replace(one, text=None) for one in corpus.utterances])
 
     def keep_apart(train: list[Utterance], reserved: list[Utterance]) -> list[Utterance]:
@@ -49,34 +51,36 @@ def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, 
         longest = min(max(_SPAN_SECONDS, crop_seconds), max(crop_seconds / 2, total_seconds(free) / 10))
         return list(cut_evenly(free, longest))
 
-    split = _split(config, read, keep_apart)
+    split = _split(read_train(config), config, check, keep_apart)
     return replace(split, dev=list(cut_evenly(split.dev, crop_seconds)))
 
 
-def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float) -> Split:
+def transcribed(
+    train: Corpus, config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float
+) -> Split:
     def fault(utterance: Utterance) -> str | None:
         if utterance.duration > max_seconds:
             return f"lasts {utterance.duration:.0f} s, more than max_seconds ({max_seconds:g}); cut it into utterances"
         return length_fault(utterance.duration, geometry) or transcript_fault(utterance, geometry)
 
-    def read(data: str) -> Corpus:
-        corpus = read_corpus(data)
+    def check(corpus: Corpus) -> Corpus:
         if all(one.text is None for one in corpus.utterances):
-            raise UserError(f"{data}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`")
+            raise UserError(
+                f"{corpus.name}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`"
+            )
         corpus.utterances = [replace(one, text=one.text and normaliser(one.text)) for one in corpus.utterances]
         return measured(corpus).without(fault)
 
-    return _split(config, read, outside)
+    return _split(train, config, check, outside)
 
 
 def _split(
+    whole: Corpus,
     config: DataConfig,
-    read: Callable[[str], Corpus],
+    check: Callable[[Corpus], Corpus],
     keep_apart: Callable[[list[Utterance], list[Utterance]], list[Utterance]],
 ) -> Split:
-    if config.train is None:
-        raise UserError("no data: give --audio to pretrain, or --train to finetune")
-    corpora = [read(data) for data in (config.train, config.dev) if data is not None]
+    corpora = [check(whole)] if config.dev is None else [check(whole), check(read_corpus(config.dev))]
     given, *dev_sets = (accept(corpus, config.max_bad_share) for corpus in corpora)
     dev = dev_sets[0] if dev_sets else []
     train = keep_apart(given, dev + [one for data in config.exclude for one in measured(read_corpus(data)).utterances])

@@ -10,7 +10,7 @@ from ssl_asr.checkpoints.native import Seen
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.core.summary import Summary
-from ssl_asr.data.corpus import Utterance, total_seconds
+from ssl_asr.data.corpus import Utterance, common_language, total_seconds
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
@@ -56,14 +56,15 @@ def finetune(
     request = build_request("finetune", recipe, options, overrides)
     with Session("finetune", FinetuneConfig, request, out, started) as session:
         model = session.starting_model()
+        corpus = datasets.read_train(session.config.data)
         if not session.resumed:
             inherited = model.config.normaliser if model else Normaliser()
-            named = datasets.language_of(session.config.data)
+            named = common_language(one.language for one in corpus.utterances)
             session.choose({"language": named or inherited.language, "alphabet": inherited.alphabet})
         config = session.config
         normaliser = Normaliser(language=config.language, alphabet=config.alphabet)
         encoder = model.encoder if model else config.encoder.build()
-        split = datasets.transcribed(config.data, encoder.geometry, normaliser, config.max_seconds)
+        split = datasets.transcribed(corpus, config.data, encoder.geometry, normaliser, config.max_seconds)
         if summary := session.finished(split):
             return summary
         features = Features(encoder.to(session.device))
