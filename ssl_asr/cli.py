@@ -41,13 +41,15 @@ Minutes = Annotated[float | None, Option(metavar="N", help="Finish within this m
 Language = Annotated[str | None, Option(metavar="CODE", help="The language, such as tr; it decides letter case.")]
 Alphabet = Annotated[str, Option(metavar="CHARS", help="Punctuation that counts as letters.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the weights, the data order, masks and dropout.")]
-Precision = Annotated[str | None, Option(metavar="auto|fp32|bf16|fp16", help="By default, the device's fastest.")]
+Precision = Annotated[
+    str | None, Option(metavar="auto|fp32|bf16|fp16|int16|int8", help="By default, the device's fastest.")
+]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as optimizer.lr=1e-4.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def _show(result: "BaseModel", layout: str, as_json: bool = False) -> None:
-    from ssl_asr.core.log import is_main_process
+    from ssl_asr.core.machine import is_main_process
     from ssl_asr.reports import text
 
     if is_main_process():

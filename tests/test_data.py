@@ -2,7 +2,6 @@ import json
 import shutil
 from collections import Counter
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,14 +17,16 @@ from ssl_asr.data import loading
 from ssl_asr.data.corpus import Utterance, total_seconds
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.sampling import Clip, Sampler
-from ssl_asr.data.splits import cut_evenly, outside, split_off
+from ssl_asr.data.splits import Reserved, cut_evenly, split_off
+from ssl_asr.data.table import Table
+from ssl_asr.data.workers import prefetch
 
 GEOMETRY = FrameGeometry(400, 320)
 durations = st.lists(st.floats(0.1, 40), min_size=2, max_size=30)
 
 
 def utterances_of(lengths):
-    return [Utterance(str(n), Path(f"/{n}.wav"), duration=length) for n, length in enumerate(lengths)]
+    return Table.of(Utterance(str(n), f"/{n}.wav", duration=length) for n, length in enumerate(lengths))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(save, tmp_path):
     path.write_bytes(save(path.read_text()).encode())
     corpus = read_corpus(path)
     assert not corpus.problems
-    found = [(u.id, u.audio, u.text, u.speaker, u.duration, u.start) for u in corpus.utterances]
+    found = [(u.id, u.path, u.text, u.speaker, u.duration, u.start) for u in corpus.utterances]
     assert found == [(n, tmp_path / "clips" / f"{n}.wav", "né\u2028e", "7", 1.5, None) for n in "ab"]
 
 
@@ -127,29 +128,29 @@ def test_the_stream_goes_on_from_any_update_with_crops_on_frame_boundaries(lengt
 def test_a_clip_is_the_right_samples_with_or_without_the_cache(cached_seconds, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "_CACHED_SECONDS", cached_seconds)
     soundfile.write(tmp_path / "a.wav", samples := speak("abcde abcde"), 16000, "FLOAT")
-    utterance = Utterance("a", tmp_path / "a.wav", start=0.25, duration=1.0)
-    batch = loading.Loader([utterance], GEOMETRY).batch([Clip(utterance, 640, 5000)])
+    utterance = Utterance("a", str(tmp_path / "a.wav"), start=0.25, duration=1.0)
+    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 640, 5000)])
     np.testing.assert_array_equal(batch.waveforms[0], samples[4640:9640])
 
 
 def test_speeding_up_leaves_enough_frames_for_the_transcript(tmp_path):
     soundfile.write(tmp_path / "a.wav", speak(""), 16000)
-    utterance = Utterance("a", tmp_path / "a.wav", "aabcdeab", duration=0.2)
-    batch = loading.Loader([utterance], GEOMETRY).batch([Clip(utterance, 0, 3200, speed=1.1)])
+    utterance = Utterance("a", str(tmp_path / "a.wav"), "aabcdeab", duration=0.2)
+    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 0, 3200, speed=1.1)])
     assert GEOMETRY.frames(len(batch.waveforms[0])) == 9
 
 
 def test_a_file_that_goes_bad_during_a_run_is_listed_and_left_out(corpus, tmp_path):
     utterances = measured(read_corpus(shutil.copytree(corpus.parent, tmp_path / "audio"))).utterances[:2]
-    utterances[0].audio.unlink()
-    loader, (lost, sound) = loading.Loader(utterances, GEOMETRY), map(Clip.whole, utterances)
+    utterances[0].path.unlink()
+    loader, (lost, sound) = loading.Loader(Table.of(utterances), GEOMETRY), map(Clip.whole, utterances)
     assert [example.key for example in loader.batch([lost, sound]).examples] == [sound]
     assert [example.key.utterance for example in loader.batch([lost]).examples] == [sound.utterance]
     assert list(loader.problems) == [lost.utterance]
 
 
 def test_prefetching_keeps_the_order():
-    assert list(loading.prefetch(lambda number: -number, range(50), workers=3)) == list(range(0, -50, -1))
+    assert list(prefetch(lambda number: -number, range(50), workers=3)) == list(range(0, -50, -1))
 
 
 @pytest.mark.parametrize(
@@ -157,10 +158,10 @@ def test_prefetching_keeps_the_order():
 )
 def test_held_out_audio_shares_as_little_as_it_can(speakers, recordings, expected):
     everything = [
-        Utterance(str(n), Path(f"{n % recordings}.wav"), speaker=str(n % speakers), start=5.0 * n, duration=5)
+        Utterance(str(n), f"{n % recordings}.wav", speaker=str(n % speakers), start=5.0 * n, duration=5)
         for n in range(200)
     ]
-    train, dev, by = split_off(everything, 50)
+    train, dev, by = split_off(Table.of(everything), 50)
     assert (by, total_seconds(dev), len(train)) == (expected, 50, 190)
     if by == "time":
         assert max(u.start for u in train) < min(u.start for u in dev)
@@ -171,8 +172,8 @@ def test_held_out_audio_shares_as_little_as_it_can(speakers, recordings, expecte
 
 @given(st.lists(st.tuples(st.integers(0, 110), st.integers(1, 20)), max_size=6))
 def test_reserved_spans_are_cut_out_of_a_recording(spans):
-    reserved = [Utterance("r", Path("/x/../a.wav"), start=start, duration=length) for start, length in spans]
-    free = outside([Utterance("a", Path("/a.wav"), duration=100)], reserved, trim=True)
+    reserved = [Utterance("r", "/x/../a.wav", start=start, duration=length) for start, length in spans]
+    free = Reserved(reserved).outside([Utterance("a", "/a.wav", duration=100)], trim=True)
     seconds = [second for u in free for second in range(int(u.offset), int(u.offset + u.duration))]
     assert seconds == [s for s in range(100) if not any(start <= s < start + length for start, length in spans)]
 
@@ -181,4 +182,6 @@ def test_reserved_spans_are_cut_out_of_a_recording(spans):
 def test_cutting_loses_no_audio(lengths, longest):
     spans = list(cut_evenly(utterances_of(lengths), longest))
     assert max(span.duration for span in spans) <= longest + 1e-9
-    assert total_seconds(spans) == pytest.approx(sum(lengths))
+    for number, length in enumerate(lengths):
+        own = [span for span in spans if span.id == str(number)]
+        assert [span.offset for span in own] + [length] == pytest.approx([0] + [s.offset + s.duration for s in own])

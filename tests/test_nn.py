@@ -16,9 +16,9 @@ from ssl_asr.encoders.context import DropoutConfig
 from ssl_asr.encoders.front_ends import mel_filters
 from ssl_asr.nn import device
 from ssl_asr.nn.attention import self_attention
-from ssl_asr.nn.convolution import StridedConvolution, grouped_convolution
+from ssl_asr.nn.convolution import grouped_convolution
+from ssl_asr.nn.kernels import StridedConvolution
 from ssl_asr.nn.random import dropout, span_mask
-from ssl_asr.nn.winograd import PairedProduct
 from ssl_asr.objectives.contrastive import sample_negatives
 
 CPU = torch.device("cpu")
@@ -47,14 +47,6 @@ def test_strided_convolution_and_its_gradients_equal_torchs(kernel, stride, leng
     upstream = torch.randn_like(expected)
     assert_close(output, expected)
     assert_close(torch.autograd.grad(output, inputs, upstream), torch.autograd.grad(expected, inputs, upstream))
-
-
-@pytest.mark.parametrize("length", range(3, 20))
-def test_the_paired_product_and_its_gradients_equal_torchs(length):
-    inputs = values, weight = torch.randn(length, 3, requires_grad=True), torch.randn(4, 3, 3, requires_grad=True)
-    output, expected = PairedProduct.apply(values, weight), F.conv1d(values.T, weight.mT, stride=2).T
-    upstream = torch.randn_like(expected)
-    assert_close(*((y, *torch.autograd.grad(y, inputs, upstream)) for y in (output, expected)))
 
 
 @given(st.sampled_from([4, 5, 64, 65, 128]), st.integers(1, 900))
@@ -146,10 +138,20 @@ def test_negatives_are_all_the_other_masked_frames_of_the_utterance(counts):
 
 
 @pytest.mark.parametrize(
-    ("vectors", "has_bf16", "expected"), [("AVX512", True, "bf16"), ("AVX512", False, "fp32"), ("AVX2", True, "fp32")]
+    ("vectors", "features", "to_train", "to_recognise", "if_narrow"),
+    [
+        ("AVX2", "avx2", "int16", "int8", "fp32"),
+        ("AVX2", "avx2 avx512_f avx512_vnni avx512_bf16", "int16", "int8", "fp32"),  # held back by ATEN_CPU_CAPABILITY
+        ("AVX512", "avx2 avx512_f", "fp32", "int8", "fp32"),
+        ("AVX512", "avx2 avx512_f avx512_vnni", "int16", "int8", "fp32"),
+        ("AVX512", "avx2 avx512_f avx512_vnni avx512_bf16", "bf16", "int8", "bf16"),
+        ("AVX512", "avx2 avx512_f avx512_vnni avx512_bf16 amx_bf16", "bf16", "bf16", "bf16"),
+        ("DEFAULT", "", "fp32", "fp32", "fp32"),
+    ],
 )
-def test_bf16_is_chosen_only_where_the_cpu_has_it(vectors, has_bf16, expected, monkeypatch):
-    assert "avx512_bf16" in torch.cpu.get_capabilities() or platform.machine() != "x86_64"
+def test_the_precision_follows_the_cpu(vectors, features, to_train, to_recognise, if_narrow, monkeypatch):
+    assert set(features.split()) <= set(torch.cpu.get_capabilities()) or platform.machine() != "x86_64"
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-    assert device.choose_precision("auto", CPU) == expected
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features.split(), True))
+    cases = (768, True), (768, False), (144, True), (144, False)
+    assert [device.choose_precision("auto", CPU, *case) for case in cases] == [to_train, to_recognise, *[if_narrow] * 2]

@@ -13,8 +13,8 @@ from ssl_asr.training.config import DataConfig
 from ssl_asr.workflows import datasets
 
 
-def test_it_learns_and_its_schedules_span_the_run(corpus, tmp_path):
-    summary = ssl_asr.pretrain(corpus.parent, tmp_path, steps=120, overrides=SMALL)
+def test_it_learns_and_its_schedules_span_the_run(corpus, unseen, tmp_path):
+    summary = ssl_asr.pretrain(corpus.parent, tmp_path, dev=unseen, steps=120, overrides=SMALL)
     lines, checks = read_jsonl(tmp_path / "metrics.jsonl"), read_jsonl(tmp_path / "validation.jsonl")
     assert checks[-1]["accuracy"] > max(0.15, 3 * checks[0]["accuracy"])
     assert (lines[0]["temperature"], lines[-1]["temperature"]) == pytest.approx((2, 0.5), abs=0.02)
@@ -25,7 +25,7 @@ def test_it_learns_and_its_schedules_span_the_run(corpus, tmp_path):
     assert ssl_asr.finetune(corpus, tmp_path / "next", from_=summary, steps=3, overrides=QUICK).dev["cer"] < 60
 
 
-def test_a_collapsing_run_stops_with_the_cause_and_no_model(corpus, tmp_path):
+def test_a_collapsing_run_stops_with_the_cause_and_no_model(corpus, unseen, tmp_path):
     reckless = {
         "optimizer.lr": 0.5,
         "optimizer.weight_decay": 0,
@@ -33,7 +33,7 @@ def test_a_collapsing_run_stops_with_the_cause_and_no_model(corpus, tmp_path):
         "validation.every_steps": 10,
     }
     with pytest.raises(ssl_asr.TrainingError, match=r"collapsed.*optimizer\.lr"):
-        ssl_asr.pretrain(corpus, tmp_path, steps=300, overrides=SMALL | reckless)
+        ssl_asr.pretrain(corpus, tmp_path, dev=unseen, steps=300, overrides=SMALL | reckless)
     assert len(read_jsonl(tmp_path / "metrics.jsonl")) < 200
     assert not (tmp_path / "model").exists()
 
@@ -80,7 +80,7 @@ def test_one_long_recording_is_cropped_and_its_test_spans_stay_out(tmp_path):
     test = write_manifest(tmp_path / "test.jsonl", [{"audio": "long.flac", "start": 100, "duration": 20}])
     config = DataConfig(train=str(tmp_path / "long.flac"), exclude=[str(test)])
     split = datasets.untranscribed(config, FrameGeometry(400, 320), 11, crop_seconds=5)
-    spans = sorted((u.offset, u.offset + u.duration) for u in split.train + split.dev + read_corpus(test).utterances)
+    spans = sorted((u.offset, u.offset + u.duration) for u in [*split.train, *split.dev, *read_corpus(test).utterances])
     assert [end for _, end in spans] == pytest.approx([start for start, _ in spans[1:]] + [300.2])
     summary = ssl_asr.pretrain(
         config.train, tmp_path / "run", exclude=[test], steps=2, overrides=SMALL | {"crop_seconds": 3}

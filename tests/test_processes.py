@@ -1,6 +1,7 @@
 """Runs in processes of their own: several at once, killed, and asked to stop."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -9,6 +10,8 @@ import pytest
 import torch
 from helpers import QUICK, SMALL, as_arguments, command, read_jsonl, run, save_with_processor, transformers_model
 from safetensors.torch import load_file
+
+import ssl_asr
 
 NOISY = {"dropout": {"hidden": 0.1, "attention": 0.1, "layer": 0.3}}
 AUGMENTED = {"augment": {"time_prob": 0.3, "channel_prob": 0.2, "channel_span": 4, "speeds": [0.9, 1.0, 1.1]}}
@@ -28,13 +31,21 @@ def without_time(path):
     return [{key: value for key, value in line.items() if key != "seconds"} for line in read_jsonl(path)]
 
 
-def signal_after_step(call, out, step, number):
-    process, metrics = subprocess.Popen(command(*call), stderr=subprocess.PIPE, text=True), out / "metrics.jsonl"
+def steps_done(out):
+    return (out / "metrics.jsonl").read_text().count("\n") if (out / "metrics.jsonl").exists() else 0
+
+
+def wait_until(process, condition):
     deadline = time.monotonic() + 120
-    while not metrics.exists() or metrics.read_text().count("\n") < step:
+    while not condition():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def signal_after_step(call, out, step, number):
+    process = subprocess.Popen(command(*call), stderr=subprocess.PIPE, text=True)
+    wait_until(process, lambda: steps_done(out) >= step)
     process.send_signal(number)
     return process.communicate(timeout=120)[1], process.returncode
 
@@ -83,3 +94,51 @@ def test_a_signal_stops_cleanly_and_any_number_of_processes_goes_on(number, proc
 def test_two_processes_share_one_clock(corpus, tmp_path):
     run("pretrain", "--audio", corpus, "--out", tmp_path, "--minutes", 0.25, *as_arguments(SMALL), processes=2)
     assert read_jsonl(tmp_path / "validation.jsonl")[-1]["progress"] == 1
+
+
+def test_shards_train_as_one_process_does_and_either_resumes_the_other(corpus, tmp_path, monkeypatch):
+    # Three batches to an update keep one process in step with a batch of no weight.
+    settings = SMALL | {"batch.seconds": 2, "dropout.hidden": 0.1, "optimizer.lr": 1e-3, "validation.every_steps": 3}
+    for steps in (6, 9, 12):
+        ssl_asr.finetune(corpus, tmp_path / "alone", steps=steps, overrides=settings)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    for steps, processes in ((6, 2), (9, 1), (12, 3)):
+        run(*arguments("finetune", corpus, tmp_path / "shards", steps, settings), processes=processes)
+    alone, shards = (without_time(tmp_path / name / "metrics.jsonl") for name in ("alone", "shards"))
+    assert shards == [pytest.approx(line, rel=1e-3) for line in alone]
+    alone, shards = (load_file(tmp_path / name / "model/model.safetensors") for name in ("alone", "shards"))
+    torch.testing.assert_close(shards, alone, atol=1e-3, rtol=0)
+
+
+def test_shards_survive_layerdrop_frozen_layers_and_recomputation(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    settings = SMALL | NOISY | {"freeze_layers": 1, "gradient_checkpointing": True}
+    run(*arguments("finetune", corpus, tmp_path, 30, settings), processes=2)
+    losses = [line["loss"] for line in read_jsonl(tmp_path / "metrics.jsonl")]
+    assert sum(losses[-5:]) < sum(losses[:5])
+
+
+def test_sigusr1_saves_and_goes_on_and_workers_outlast_a_signal_to_the_group(corpus, tmp_path):
+    call = command(*arguments("finetune", corpus, tmp_path, 100_000, SMALL | {"batch.workers": 2}))
+    with subprocess.Popen(call, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            wait_until(process, lambda: steps_done(tmp_path) >= 3)
+            os.kill(int((tmp_path / ".pid").read_text()), signal.SIGUSR1)
+            wait_until(process, lambda: len(list(tmp_path.glob("checkpoints/step-*"))) == 2)
+            saved = int(max(tmp_path.glob("checkpoints/step-*")).name[5:])
+            wait_until(process, lambda: steps_done(tmp_path) > saved + 3)
+        finally:
+            os.killpg(process.pid, signal.SIGTERM)
+        errors = process.communicate(timeout=60)[1]
+    assert 3 <= saved < 2000  # where the first validation would have saved one
+    assert (process.returncode, "Traceback" in errors) == (128 + signal.SIGTERM, False)
+
+
+def test_recognition_shards_over_processes(trained, bad_manifest, unseen, tmp_path):
+    manifest, _ = bad_manifest
+    run("transcribe", trained, manifest, "--out", tmp_path / "two.jsonl", "--precision", "fp32", processes=2)
+    ssl_asr.transcribe(trained, manifest, out=tmp_path / "one.jsonl", precision="fp32")
+    one, two = ([(x["id"], x["text"]) for x in read_jsonl(tmp_path / name)] for name in ("one.jsonl", "two.jsonl"))
+    assert one == two
+    sharded = json.loads(run("evaluate", trained, unseen, "--json", processes=2).stdout)
+    assert sharded | {"seconds": 0} == json.loads(ssl_asr.evaluate(trained, unseen).model_dump_json()) | {"seconds": 0}

@@ -148,11 +148,11 @@ def test_fp16_loss_scaling_backs_off_and_is_saved():
     parameter = torch.nn.Parameter(torch.ones(3))
     optimizer, restored = (Optimizer([ParameterGroup([parameter])], OptimizerConfig(), "fp16") for _ in range(2))
     for factor, expected_norm in ((torch.inf, torch.inf), (2.0, 12**0.5)):
-        optimizer.scaler.scale(factor * parameter.sum()).backward()
-        assert optimizer.step(0.3, 1.0) == pytest.approx(expected_norm)
+        (optimizer.loss_scale * factor * parameter.sum()).backward()
+        assert optimizer.step(0.3, 1 / optimizer.loss_scale).item() == pytest.approx(expected_norm)
     assert_close(parameter, torch.full((3,), 1 - 5e-4))
     restored.load_state(optimizer.state())
-    assert restored.scaler.get_scale() == optimizer.scaler.get_scale() == 2**11
+    assert restored.loss_scale.item() == optimizer.loss_scale.item() == pytest.approx(2 ** (11 + 1 / 2000))
 
 
 def test_the_heaviest_batch_is_halved_until_it_fits(monkeypatch):
@@ -210,6 +210,6 @@ def test_the_schedule_stretches_over_the_time_that_is_left(used, saved_progress)
     shares = [budget.resume(1, saved_progress, used)]
     while shares[-1] < 1:
         clock.seconds += 2
-        shares.append(budget.advance(len(shares), shares[-1], 2, reserve=20))
+        shares.append(budget.advance(shares[-1], 2, reserve=20))
     assert 578 <= clock.seconds <= 580
     assert shares == pytest.approx(torch.linspace(min(saved_progress, used / 600), 1, len(shares)).tolist())

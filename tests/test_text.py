@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ssl_asr.text.normaliser import Normaliser
-from ssl_asr.text.vocabulary import Vocabulary
+from ssl_asr.text.vocabulary import Vocabulary, count_characters
 
 
 @pytest.mark.parametrize(
@@ -58,3 +58,10 @@ def test_an_upper_case_vocabulary_spells_normalised_text():
     vocabulary = Vocabulary(tokens=("", "", " ", "B", "A")).extended("éß", Normaliser())
     assert vocabulary.tokens[-2:] == ("ß", "É")
     assert vocabulary.labels(Normaliser()) == {" ": 2, "b": 3, "a": 4, "ß": 5, "é": 6}
+
+
+@given(st.text(st.sampled_from(" \t\u00a0\u200d\u0301'’.-_aIΣ７") | st.characters()), st.sampled_from([None, "tr"]))
+def test_word_by_word_is_the_same(text, language):
+    normaliser = Normaliser(language=language)
+    assert normaliser.remembering()(text) == normaliser(text)
+    assert count_characters(text) == Counter(text)

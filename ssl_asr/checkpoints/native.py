@@ -1,9 +1,10 @@
 """Our model folder: `ssl_asr.json`, `model.safetensors`, and `seen.json` after fine-tuning."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
-from torch import nn
+from torch import Tensor
 
 from ssl_asr.checkpoints.weights import WEIGHTS, assemble, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
@@ -32,15 +33,16 @@ def require_known_format(path: Path, supported: int) -> None:
         raise UserError(f"{path}: format {version} was written by a newer ssl-asr; upgrade to open it")
 
 
-def write_model(folder: Path, description: str, model: nn.Module) -> None:
+def write_model(folder: Path, description: str, weights: Mapping[str, Tensor]) -> None:
     folder.mkdir()
     (folder / DESCRIPTION).write_text(description, encoding="utf-8")
-    write_weights(model.state_dict(), folder / WEIGHTS)
+    write_weights(weights, folder / WEIGHTS)
 
 
-def save(model: Model, folder: Path, seen: Seen | None = None) -> None:
+def save(model: Model, folder: Path, seen: Seen | None = None, weights: Mapping[str, Tensor] | None = None) -> None:
+    """`weights` stand in for the model's own where those are sharded."""
     with atomically(folder) as partial:
-        write_model(partial, model.description(), model)
+        write_model(partial, model.description(), weights or model.state_dict())
         if seen is not None:
             (partial / _SEEN).write_text(seen.model_dump_json())
 

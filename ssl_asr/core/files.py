@@ -39,7 +39,7 @@ def require_unused(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: PathLike) -> Iterator[None]:
     """Turns a full disk or a missing permission into a message that names the file."""
     try:
         yield

@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host to the device. Only from pinned memory does the copy not wait for the GPU."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
 class Packing:
     """Which rows of a matrix belong to which sequence.
 
@@ -29,7 +34,16 @@ class Packing:
         return self.send(np.arange(len(shift)) + shift)
 
     def send(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return send(torch.from_numpy(array), self.device)
+
+    @cached_property
+    def borders(self) -> NDArray[np.int32]:
+        """Each sequence's first row, and then the number of rows."""
+        return np.cumsum([0, *self.lengths], dtype=np.int32)
+
+    @cached_property
+    def borders_on_device(self) -> Tensor:
+        return self.send(self.borders)
 
     @cached_property
     def owner(self) -> Tensor:

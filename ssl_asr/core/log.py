@@ -1,7 +1,6 @@
 """Messages and progress, all on standard error."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from ssl_asr.core.errors import Problem
+from ssl_asr.core.machine import is_main_process
 
 _PROBLEMS_SHOWN = 20
 _SECONDS_BETWEEN_LINES = 20
-
-
-def is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 class _Handler(logging.Handler):

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from ssl_asr.core.frames import send
 from ssl_asr.core.geometry import SAMPLE_RATE
 
 
@@ -34,8 +35,20 @@ class Batch:
         return sum(map(len, self.waveforms)) / SAMPLE_RATE
 
     def to(self, device: torch.device) -> Self:
-        moved = [e._replace(waveform=e.waveform.to(device, non_blocking=True)) for e in self.examples]
+        moved = [e._replace(waveform=send(e.waveform, device)) for e in self.examples]
         return replace(self, examples=moved)
+
+    def pin_memory(self) -> Self:
+        """`DataLoader` calls this in a thread of its own."""
+        return replace(self, examples=[e._replace(waveform=e.waveform.pin_memory()) for e in self.examples])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves a worker as arrays. Tensors would go through /dev/shm, which is tiny in many containers."""
+        return _from_arrays, ([(e.waveform.numpy(), e.text, e.key) for e in self.examples],)
+
+
+def _from_arrays(examples: Iterable[tuple[Any, str, Hashable]]) -> Batch:
+    return Batch([Example(torch.from_numpy(samples), text, key) for samples, text, key in examples])
 
 
 class Ratio(NamedTuple):

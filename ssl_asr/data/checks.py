@@ -1,18 +1,18 @@
 """Utterances that a model cannot learn from."""
 
-from itertools import pairwise
+from operator import eq
 
-from ssl_asr.core.errors import UserError
+from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import list_problems, log
-from ssl_asr.data.corpus import Corpus, Utterance
+from ssl_asr.data.corpus import Utterance
 
 _ALWAYS_TOLERATED = 10
 
 
 def frames_needed(text: str) -> int:
     """CTC takes a frame for each character, and a blank between two that are equal."""
-    return len(text) + sum(first == second for first, second in pairwise(text))
+    return len(text) + sum(map(eq, text, text[1:]))
 
 
 def length_fault(seconds: float, geometry: FrameGeometry, frames: int = 1) -> str | None:
@@ -28,22 +28,22 @@ def transcript_fault(utterance: Utterance, geometry: FrameGeometry) -> str | Non
         return "has no transcript (`text`)"
     if not utterance.text:
         return "has an empty transcript"
-    if frames_needed(utterance.text) > geometry.frames(round(utterance.duration * SAMPLE_RATE)):
+    frames = geometry.frames(round(utterance.duration * SAMPLE_RATE))
+    if 2 * len(utterance.text) > frames and frames_needed(utterance.text) > frames:
         return (
             f"has a transcript too long for its audio: {len(utterance.text)} characters in {utterance.duration:.2f} s"
         )
     return None
 
 
-def accept(corpus: Corpus, max_bad_share: float) -> list[Utterance]:
+def accept(name: str, good: int, problems: list[Problem], max_bad_share: float) -> None:
     """Lists what is left out, and refuses a corpus that has more than a few such entries."""
-    bad, good = len(corpus.problems), len(corpus.utterances)
-    summary = f"{corpus.name}: {bad:,} of {bad + good:,} entries cannot be used"
+    bad = len(problems)
+    summary = f"{name}: {bad:,} of {bad + good:,} entries cannot be used"
     if not good:
-        raise UserError(f"{summary}:\n{list_problems(corpus.problems)}")
+        raise UserError(f"{summary}:\n{list_problems(problems)}")
     if bad > max(min(_ALWAYS_TOLERATED, good), max_bad_share * (bad + good)):
         remedy = "`ssl-asr inspect` lists them all. To train on the rest, raise data.max_bad_share."
-        raise UserError(f"{summary}:\n{list_problems(corpus.problems)}\n{remedy}")
+        raise UserError(f"{summary}:\n{list_problems(problems)}\n{remedy}")
     if bad:
-        log.warning("%s, and are left out:\n%s", summary, list_problems(corpus.problems))
-    return corpus.utterances
+        log.warning("%s, and are left out:\n%s", summary, list_problems(problems))

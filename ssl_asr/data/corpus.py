@@ -1,40 +1,56 @@
 """Utterances, and what went wrong on the way to them."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ssl_asr.core.errors import Problem
 
 
-@dataclass(frozen=True, slots=True)
-class Utterance:
+class Utterance(NamedTuple):
+    """Plain values, since a manifest may hold millions."""
+
     id: str
-    audio: Path
+    audio: str  # a path
     text: str | None = None
     speaker: str | None = None
     language: str | None = None
     start: float | None = None  # None for a whole recording
     duration: float = 0.0  # until the audio is measured, 0 stands for "to the end"
-    manifest: Path | None = None
+    manifest: str | None = None
     line: int | None = None
+    unchecked: bool = False  # the duration is only the manifest's word, and the file has not been opened
+
+    @property
+    def path(self) -> Path:
+        return Path(self.audio)
 
     @property
     def offset(self) -> float:
         return self.start or 0.0
 
-    @property
-    def fingerprint(self) -> str:
-        """Recognises this audio again after its folder has moved, and tells nothing about it."""
-        facts = self.audio.name, self.audio.stat().st_size, round(self.offset, 2), round(self.duration, 2)
-        return hashlib.blake2b(ascii(facts).encode(), digest_size=6).hexdigest()
+    def with_text(self, text: str | None) -> "Utterance":
+        return Utterance(self.id, self.audio, text, *self[3:])  # in half the time of `_replace`
 
     def problem(self, message: str) -> Problem:
         """`message` continues a sentence about the audio file."""
         if self.manifest is None:
-            return Problem(str(self.audio), None, message)
-        return Problem(str(self.manifest), self.line, f"{self.audio} {message}")
+            return Problem(self.audio, None, message)
+        return Problem(self.manifest, self.line, f"{self.audio} {message}")
+
+
+def fingerprints(utterances: Iterable[Utterance]) -> list[str]:
+    """They recognise audio again after its folder has moved, and tell nothing about it."""
+    found = []
+    for one in utterances:
+        with suppress(OSError):  # a file that is gone has taught nothing
+            facts = os.path.basename(one.audio), os.path.getsize(one.audio), round(one.offset, 2)
+            found.append(hashlib.blake2b(ascii(facts).encode(), digest_size=6).hexdigest())
+    return found
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Inspection(BaseModel):
 
 def inspect_corpus(corpus: Corpus, normaliser: Normaliser, decode: bool) -> Inspection:
     removed: Counter[str] = Counter()
-    normalised = [replace(one, text=one.text and normaliser(one.text, removed)) for one in corpus.utterances]
+    normalised = [one.with_text(one.text and normaliser(one.text, removed)) for one in corpus.utterances]
     readable = measured(replace(corpus, utterances=normalised), decode)
     expects_text = any(one.text is not None for one in normalised)
     first_lines = {one.id: one.line for one in reversed(normalised)}

@@ -1,9 +1,6 @@
 """From clips to batches of waveforms."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -15,25 +12,35 @@ from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import list_problems, log
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.data.checks import frames_needed
-from ssl_asr.data.corpus import Utterance, total_seconds
+from ssl_asr.data.corpus import Utterance
+from ssl_asr.data.reading import measure_one
 from ssl_asr.data.sampling import Clip, fill_batches
+from ssl_asr.data.table import Table
 
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
-
-_CACHED_SECONDS = 8 * 3600  # 1.8 GB of samples
+_CACHED_SECONDS = 8 * 3600
+_CACHE_BYTES = 4 * SAMPLE_RATE * _CACHED_SECONDS  # 1.8 GB
 
 
 class Loader:
     """Decodes clips of these utterances. A corpus that fits in memory is decoded only once."""
 
-    def __init__(self, utterances: Sequence[Utterance], geometry: FrameGeometry, min_frames: int = 1) -> None:
+    def __init__(self, utterances: Table, geometry: FrameGeometry, min_frames: int = 1) -> None:
         self.utterances = utterances
         self.geometry = geometry
         self.min_frames = min_frames
         self.problems: dict[Utterance, Problem] = {}
         # All or nothing: a crop of decoded audio is not bit for bit a decoded crop, and resuming must be exact.
-        self._cache: dict[Utterance, Samples] | None = {} if total_seconds(utterances) <= _CACHED_SECONDS else None
+        self._caches = utterances.seconds <= _CACHED_SECONDS
+        self._cache: dict[Utterance, Samples] = {}
+        self._cache_room = _CACHE_BYTES
+
+    @property
+    def fewest_samples(self) -> int:
+        return self.geometry.samples(self.min_frames)
+
+    def share_cache_among(self, workers: int) -> None:
+        """Each worker fills a copy of its own."""
+        self._cache_room //= max(1, workers)
 
     def batch(self, clips: Sequence[Clip]) -> Batch:
         """Leaves out files that turn out to be damaged. If all are, the first sound one stands in."""
@@ -69,26 +76,14 @@ class Loader:
 
     def _read(self, clip: Clip) -> Samples:
         utterance = clip.utterance
-        if self._cache is None:
-            return files.read(utterance.audio, utterance.offset + clip.first / SAMPLE_RATE, clip.length / SAMPLE_RATE)
-        if utterance not in self._cache:
-            self._cache[utterance] = files.read(utterance.audio, utterance.offset, utterance.duration)
-        return self._cache[utterance][clip.first : clip.first + clip.length]
-
-
-def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int) -> Iterator[Loaded]:
-    """`map`, with threads working ahead. The decoders and the resampler release the interpreter's lock."""
-    if not workers:
-        yield from map(load, items)
-        return
-    pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Loaded]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(load, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        if (whole := self._cache.get(utterance)) is None:
+            # A manifest may have rounded the duration of a whole file, or have it wrong.
+            true = measure_one(utterance) if utterance.unchecked and utterance.start is None else utterance
+            if not (self._caches or clip.is_whole):
+                first = clip.first / SAMPLE_RATE
+                return files.read(true.path, true.offset + first, min(clip.length / SAMPLE_RATE, true.duration - first))
+            whole = files.read(true.path, true.offset, true.duration)
+            if self._caches and whole.nbytes <= self._cache_room:
+                self._cache[utterance] = whole
+                self._cache_room -= whole.nbytes
+        return whole if clip.is_whole else whole[clip.first : clip.first + clip.length]

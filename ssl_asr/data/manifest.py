@@ -1,8 +1,9 @@
 """JSON Lines manifests."""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -39,6 +40,18 @@ _OTHER_SPAN_KEYS = {
 }
 
 
+_KEYS = frozenset(Row.model_fields)
+
+
+def _tidied(given: dict[str, Any]) -> dict[str, Any]:
+    named = ((key.strip().lower(), value) for key, value in given.items())
+    values = {key: value for key, value in named if value is not None and (value != "" or key == "text")}
+    for other, ours in _OTHER_SPAN_KEYS.items():
+        if values.get(other) and ours not in values:
+            raise ValueError(f"has `{other}` but no `{ours}`; a span is given as `start` and `duration`, in seconds")
+    return values
+
+
 def _parse(line: str) -> Row:
     try:
         given = from_json(line)
@@ -46,15 +59,9 @@ def _parse(line: str) -> Row:
         raise ValueError(f"not valid JSON ({str(error).replace('line 1 ', '')})") from None
     if not isinstance(given, dict):
         raise ValueError("expected one JSON object on each line")
-    named = ((key.strip().lower(), value) for key, value in given.items())
-    values: dict[str, Any] = {
-        key: value for key, value in named if value is not None and (value != "" or key == "text")
-    }
-    for other, ours in _OTHER_SPAN_KEYS.items():
-        if values.get(other) and ours not in values:
-            raise ValueError(f"has `{other}` but no `{ours}`; a span is given as `start` and `duration`, in seconds")
+    plain = given.keys() <= _KEYS and "" not in given.values()
     try:
-        return Row.model_validate(values)
+        return Row.model_validate(given if plain else _tidied(given))
     except ValidationError as error:
         raise ValueError(explain(error)) from None
 
@@ -64,16 +71,16 @@ def read_rows(path: Path, problems: list[Problem]) -> Iterator[tuple[int, Row]]:
     for number, line in read_lines(path):
         if "\0" in line:
             raise UserError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8")
-        if line.strip() == "[":
+        if (line := line.strip()) == "[":
             raise UserError(f"{path}:{number}: this is a JSON array; a manifest has one JSON object on each line")
-        if line.strip():
+        if line:
             try:
-                yield number, _parse(line.strip().removesuffix(","))
+                yield number, _parse(line.removesuffix(","))
             except ValueError as error:
                 problems.append(Problem(str(path), number, str(error)))
 
 
-def name_rows(rows: Iterable[Row]) -> list[str]:
+def name_rows(rows: Iterable[Row | Utterance]) -> list[str]:
     """Each row's id, or its file's stem; where stems clash, the path and the start."""
     spans = [(row.id, PurePosixPath((row.audio or "").replace("\\", "/")), row.start) for row in rows]
     stems = Counter(audio.stem for given, audio, _ in spans if not given)
@@ -83,23 +90,39 @@ def name_rows(rows: Iterable[Row]) -> list[str]:
     ]
 
 
+def _utterances(
+    rows: Iterable[tuple[int, Row]], path: Path, problems: list[Problem], unchecked: bool
+) -> Iterator[Utterance]:
+    manifest, folder = str(path), os.path.join(os.path.dirname(path), "")
+    for line, row in rows:
+        if not (audio := (row.audio or "").replace("\\", "/")) or "\0" in audio:
+            problems.append(Problem(manifest, line, "has no `audio` path"))
+            continue
+        audio = audio if audio[0] == "/" else folder + audio
+        span = row.start, row.duration or 0.0
+        yield Utterance(row.id or "", audio, row.text, row.speaker, row.language, *span, manifest, line, unchecked)
+
+
+def stream_manifest(path: Path, problems: list[Problem]) -> Iterator[Utterance]:
+    """Line by line, `unchecked`, and with an empty id where a line gives none."""
+    return _utterances(read_rows(path, problems), path, problems, unchecked=True)
+
+
 def read_manifest(path: Path) -> Corpus:
     corpus = Corpus(str(path))
     rows = dict(read_rows(path, corpus.problems))
-    for (number, row), name in zip(rows.items(), name_rows(rows.values()), strict=True):
-        if not row.audio or "\0" in row.audio:
-            corpus.problems.append(Problem(str(path), number, "has no `audio` path"))
-            continue
-        audio = path.parent / Path(row.audio.replace("\\", "/"))
-        corpus.utterances.append(
-            Utterance(name, audio, row.text, row.speaker, row.language, row.start, row.duration or 0.0, path, number)
-        )
+    for row, name in zip(rows.values(), name_rows(rows.values()), strict=True):
+        row.id = name
+    corpus.utterances += _utterances(rows.items(), path, corpus.problems, unchecked=False)
     return corpus
 
 
-def format_manifest(utterances: Iterable[Utterance]) -> str:
-    lines = []
-    for one in utterances:
-        row = {key: getattr(one, key) for key in Row.model_fields} | {"audio": str(one.audio.resolve())}
+def format_manifest(utterances: Sequence[Utterance]) -> str:
+    """Spans that were cut from one recording share its id, so theirs get their starts."""
+    lines, names = [], name_rows(utterances)
+    uses = Counter(names)
+    for one, name in zip(utterances, names, strict=True):
+        row = {key: getattr(one, key) for key in Row.model_fields}
+        row |= {"audio": os.path.realpath(one.audio), "id": name if uses[name] == 1 else f"{name}@{one.offset:.2f}"}
         lines.append(json.dumps({key: value for key, value in row.items() if value is not None}, ensure_ascii=False))
     return "".join(f"{line}\n" for line in lines)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ssl_asr.audio.samples import AudioError
 from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, progress_bar
+from ssl_asr.core.machine import usable_cores
 from ssl_asr.data.corpus import Corpus, Utterance
 from ssl_asr.data.manifest import Row, name_rows, read_manifest
 
@@ -31,13 +31,13 @@ def read_corpus(data: PathLike) -> Corpus:
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
     if is_audio_file(path):
-        return Corpus(str(path), [Utterance(path.stem, path)])
+        return Corpus(str(path), [Utterance(path.stem, str(path))])
     if path.is_dir():
         found = list(_audio_files(path, set()))
         if not found:
             raise UserError(f"{path}: no audio files in this folder or below it")
         names = name_rows(Row.model_construct(audio=str(file.relative_to(path))) for file in found)
-        return Corpus(str(path), [Utterance(name, file) for name, file in zip(names, found, strict=True)])
+        return Corpus(str(path), [Utterance(name, str(file)) for name, file in zip(names, found, strict=True)])
     corpus = read_manifest(path)
     if not corpus.utterances:
         expected = 'a manifest has a line such as {"audio": "a.wav", "text": "hello"} for each'
@@ -63,15 +63,17 @@ def _refuse_folder(error: OSError) -> None:
 
 def measure_each(utterances: list[Utterance], decode: bool = False) -> list[Utterance | Problem]:
     """Each utterance with its true duration, or the reason why its audio is unusable."""
+    if not utterances:
+        return []
     paths = list(dict.fromkeys(utterance.audio for utterance in utterances))
-    lengths: dict[Path, float | AudioError] = {}
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+    lengths: dict[str, float | AudioError] = {}
+    pool = ThreadPoolExecutor(min(16, usable_cores()))
     with pool, progress_bar("checking audio") as show:
         for first in range(0, len(paths), _FILES_AT_A_TIME):
             some = paths[first : first + _FILES_AT_A_TIME]
             lengths.update(zip(some, pool.map(partial(_measure, decode=decode), some), strict=True))
             show(len(lengths) / len(paths), "")
-    return [_fit(utterance, lengths[utterance.audio]) for utterance in utterances]
+    return [_fit_or_explain(utterance, lengths[utterance.audio]) for utterance in utterances]
 
 
 def measured(corpus: Corpus, decode: bool = False) -> Corpus:
@@ -80,7 +82,13 @@ def measured(corpus: Corpus, decode: bool = False) -> Corpus:
     return Corpus(corpus.name, utterances, corpus.problems + [r for r in results if isinstance(r, Problem)])
 
 
-def _measure(path: Path, decode: bool) -> float | AudioError:
+def measure_one(utterance: Utterance) -> Utterance:
+    """With its true duration."""
+    return _fit(utterance, _measure(utterance.audio, decode=False))
+
+
+def _measure(audio: str, decode: bool) -> float | AudioError:
+    path = Path(audio)
     try:
         seconds = files.measure(path)
         if decode:
@@ -92,12 +100,19 @@ def _measure(path: Path, decode: bool) -> float | AudioError:
     return seconds if seconds > 0 else AudioError("has no samples")
 
 
-def _fit(utterance: Utterance, length: float | AudioError) -> Utterance | Problem:
+def _fit_or_explain(utterance: Utterance, length: float | AudioError) -> Utterance | Problem:
+    try:
+        return _fit(utterance, length)
+    except AudioError as error:
+        return utterance.problem(str(error))
+
+
+def _fit(utterance: Utterance, length: float | AudioError) -> Utterance:
     if isinstance(length, AudioError):
-        return utterance.problem(str(length))
+        raise length
     left = length - utterance.offset
     if left <= 0 or utterance.duration > left + _ROUNDING_SECONDS:
         end = utterance.offset + utterance.duration
-        return utterance.problem(f"lasts {length:.2f} s, but this line reaches {end:.2f} s")
+        raise AudioError(f"lasts {length:.2f} s, but this line reaches {end:.2f} s")
     whole = not utterance.duration or (utterance.start is None and utterance.duration >= left - _ROUNDING_SECONDS)
-    return replace(utterance, duration=left if whole else min(left, utterance.duration))
+    return utterance._replace(duration=left if whole else min(left, utterance.duration), unchecked=False)

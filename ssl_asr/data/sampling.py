@@ -10,6 +10,7 @@ import numpy as np
 
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.data.corpus import Utterance
+from ssl_asr.data.table import Table
 
 
 class Clip(NamedTuple):
@@ -23,6 +24,10 @@ class Clip(NamedTuple):
     @classmethod
     def whole(cls, utterance: Utterance) -> "Clip":
         return cls(utterance, 0, round(utterance.duration * SAMPLE_RATE))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.length == round(self.utterance.duration * SAMPLE_RATE)
 
     @property
     def seconds(self) -> float:
@@ -56,14 +61,14 @@ def fill_batches(clips: Iterator[Clip], seconds: float) -> Iterator[list[Clip]]:
 class Sampler:
     """An endless stream of clips, one shuffled epoch after another."""
 
-    utterances: Sequence[Utterance]
+    utterances: Table
     seed: int
     stride: int  # crops start on frame boundaries
     crop_seconds: float | None = None
     speeds: Sequence[float] = (1.0,)
 
     def clips(self, start: int = 0) -> Iterator[Clip]:
-        lengths = np.array([Clip.whole(utterance).length for utterance in self.utterances])
+        lengths = np.round(self.utterances.durations * SAMPLE_RATE).astype(int)
         kept = lengths if self.crop_seconds is None else np.minimum(lengths, round(self.crop_seconds * SAMPLE_RATE))
         # A long utterance gives as many random crops as would cover it.
         owners = np.repeat(np.arange(len(lengths)), np.round(lengths / kept).astype(int))
@@ -87,8 +92,9 @@ class Sampler:
 
     def heaviest_batch(self, seconds: float) -> list[Clip]:
         """The longest clips at the slowest speed: no batch needs more memory."""
-        longest = sorted(self.utterances, key=lambda utterance: -utterance.duration)
+        longest = map(self.utterances.__getitem__, np.argsort(-self.utterances.durations))
         limit = math.inf if self.crop_seconds is None else round(self.crop_seconds * SAMPLE_RATE)
-        clips = [Clip(u, 0, int(min(limit, Clip.whole(u).length)), min(self.speeds)) for u in longest]
-        full = next(fill_batches(iter(clips), seconds))
-        return clips[: len(full) + (sum(clip.seconds for clip in full) < 0.9 * seconds)]
+        clips = (Clip(u, 0, int(min(limit, Clip.whole(u).length)), min(self.speeds)) for u in longest)
+        batches = fill_batches(clips, seconds)
+        full = next(batches)
+        return full + next(batches, [])[: int(sum(clip.seconds for clip in full) < 0.9 * seconds)]

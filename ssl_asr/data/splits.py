@@ -1,92 +1,100 @@
 """Keeping held-out audio apart from training audio."""
 
-import math
-import random
-from bisect import bisect_left
+import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import replace
-from functools import cache
-from itertools import accumulate
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
-from ssl_asr.data.corpus import Utterance, total_seconds
+import numpy as np
+from numpy.typing import NDArray
+
+from ssl_asr.data.corpus import Utterance
+from ssl_asr.data.table import NO_SPEAKER, Table
 
 _TOUCHING_SECONDS = 0.01  # neighbouring spans overlap this much by rounding alone
 
 
-def cut_evenly(utterances: Iterable[Utterance], longest: float) -> Iterator[Utterance]:
+def cut_evenly(table: Table, longest: float) -> Table:
     """Untranscribed recordings as equal spans of at most `longest` seconds."""
-    for whole in utterances:
-        count = math.ceil(whole.duration / longest)
-        if count == 1:
-            yield whole
-            continue
-        length = whole.duration / count
-        for index in range(count):
-            yield replace(whole, id=f"{whole.id}-{index}", start=whole.offset + index * length, duration=length)
+    counts = np.ceil(table.durations / longest).astype(int)
+    owners = np.repeat(np.arange(len(table)), counts)
+    spans, cut = table.take(owners), counts[owners] > 1
+    places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    spans.rows["duration"] /= counts[owners]
+    spans.rows["start"][cut] = (spans.offsets + places * spans.durations)[cut]
+    return spans
 
 
-def split_off(utterances: list[Utterance], seconds: float) -> tuple[list[Utterance], list[Utterance], str]:
+def split_off(table: Table, seconds: float) -> tuple[Table, Table, str]:
     """The rest, about `seconds` held out, and what keeps them apart. Needs two utterances or more.
 
     Whole speakers are held out where they are small enough, else whole recordings, else the end of the audio.
     """
-    groupings: dict[str, Callable[[Utterance], Hashable]] = {
-        "speaker": lambda utterance: utterance.speaker,
-        "recording": lambda utterance: utterance.audio,
-    }
-    for name, group_of in groupings.items():
-        sizes: dict[Hashable, float] = defaultdict(float)
-        for utterance in utterances:
-            sizes[group_of(utterance)] += utterance.duration
-        held = _fill({group: size for group, size in sizes.items() if group is not None}, seconds)
-        if held and len(held) < len(sizes):
-            rest = [utterance for utterance in utterances if group_of(utterance) not in held]
-            return rest, [utterance for utterance in utterances if group_of(utterance) in held], name
-    in_time = sorted(utterances, key=lambda utterance: (utterance.audio, utterance.offset))
-    count = min(len(first_seconds(in_time[::-1], seconds)), len(in_time) - 1)
-    return in_time[:-count], in_time[-count:], "time"
+    for name in ("speaker", "recording"):
+        groups = _numbered(table.rows[name])
+        sizes = np.bincount(groups, table.durations).astype(float)
+        sizes[groups[table.rows[name] == NO_SPEAKER]] = np.inf
+        held = np.isin(groups, _fill(sizes, seconds))
+        if held.any() and not held.all():
+            return table.take(~held), table.take(held), name
+    in_time = np.lexsort([table.offsets, groups])
+    count = min(_enough(table.durations[in_time[::-1]], seconds), len(table) - 1)
+    return table.take(in_time[:-count]), table.take(in_time[-count:]), "time"
 
 
-def _fill(sizes: dict[Hashable, float], seconds: float) -> set[Hashable]:
+def _numbered(keys: NDArray[np.int64]) -> NDArray[np.intp]:
+    """From 0, in the order in which they first appear."""
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[groups]
+
+
+def _fill(sizes: NDArray[np.floating], seconds: float) -> list[int]:
     """Groups that add up to between half and twice `seconds`, or none."""
-    held, total = set(), 0.0
-    for group in random.Random(0).sample(list(sizes), len(sizes)):
-        if total < seconds and total + sizes[group] <= 2 * seconds:
-            held.add(group)
+    held, total = [], 0.0
+    for group in np.random.default_rng(0).permutation(len(sizes)):
+        if total >= seconds:
+            break
+        if total + sizes[group] <= 2 * seconds:
+            held.append(group)
             total += sizes[group]
-    return held if total >= seconds / 2 else set()
+    return held if total >= seconds / 2 else []
 
 
-def first_seconds(utterances: list[Utterance], seconds: float) -> list[Utterance]:
+def _enough(durations: NDArray[np.float64], seconds: float) -> int:
     """The fewest leading utterances that last `seconds`."""
-    return utterances[: bisect_left(list(accumulate(u.duration for u in utterances)), seconds) + 1]
+    return int(np.searchsorted(np.cumsum(durations), seconds)) + 1
 
 
-def sample_seconds(utterances: list[Utterance], seconds: float) -> list[Utterance]:
+def sample_seconds(table: Table, seconds: float) -> Table:
     """A fixed random sample, or everything if that is little more."""
-    if total_seconds(utterances) <= 1.1 * seconds:
-        return utterances
-    return first_seconds(random.Random(0).sample(utterances, len(utterances)), seconds)
+    if table.seconds <= 1.1 * seconds:
+        return table
+    order = np.random.default_rng(0).permutation(len(table))
+    return table.take(order[: _enough(table.durations[order], seconds)])
 
 
-def outside(utterances: Iterable[Utterance], reserved: Iterable[Utterance], trim: bool = False) -> list[Utterance]:
-    """The utterances that share no audio with `reserved`. With `trim`, also the free parts of the others."""
-    real = cache(Path.resolve)
-    taken: dict[Path, list[tuple[float, float]]] = defaultdict(list)
-    for one in reserved:
-        taken[real(one.audio)].append((one.offset, one.offset + one.duration))
-    if not taken:
-        return list(utterances)
-    kept = []
-    for one in utterances:
-        free = _subtract(one.offset, one.offset + one.duration, taken.get(real(one.audio), []))
-        if free is None:
-            kept.append(one)
-        elif trim:
-            kept += [replace(one, id=f"{one.id}@{a:.2f}", start=a, duration=b - a) for a, b in free]
-    return kept
+class Reserved:
+    """Audio that must stay out of training."""
+
+    def __init__(self, utterances: Iterable[Utterance]) -> None:
+        self._spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        self._names: set[str] = set()
+        for one in utterances:
+            real = os.path.realpath(one.audio)
+            self._spans[real].append((one.offset, one.offset + one.duration))
+            self._names |= {os.path.basename(one.audio), os.path.basename(real)}
+        self._real = lru_cache(1024)(os.path.realpath)
+
+    def outside(self, utterances: Iterable[Utterance], trim: bool) -> Iterator[Utterance]:
+        """The utterances that share none of it. With `trim`, also the free parts of the others."""
+        for one in utterances:
+            # Where a corpus is too large for its files to be opened, only those of a suspect name are resolved.
+            suspect = self._names and (not one.unchecked or os.path.basename(one.audio) in self._names)
+            spans = self._spans.get(self._real(one.audio)) if suspect else None
+            if not spans or (free := _subtract(one.offset, one.offset + one.duration, spans)) is None:
+                yield one
+            elif trim:
+                yield from (one._replace(start=a, duration=b - a) for a, b in free)
 
 
 def _subtract(start: float, end: float, spans: list[tuple[float, float]]) -> list[tuple[float, float]] | None:

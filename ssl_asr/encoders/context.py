@@ -1,14 +1,11 @@
 """The layers of the context network."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings, Share
 from ssl_asr.core.frames import Packing
-from ssl_asr.nn.attention import self_attention
-from ssl_asr.nn.convolution import grouped_convolution
-from ssl_asr.nn.linear import Linear
+from ssl_asr.nn.kernels import Linear, UsesKernels
 from ssl_asr.nn.random import dropout
 
 
@@ -22,7 +19,7 @@ class DropoutConfig(Settings):
     layer: Share = 0.0  # LayerDrop
 
 
-class PositionConvolution(nn.Module):
+class PositionConvolution(UsesKernels):
     """Relative position from a wide grouped convolution, with each tap's weights normalised."""
 
     def __init__(self, width: int, kernel: int, groups: int) -> None:
@@ -32,17 +29,15 @@ class PositionConvolution(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, values: Tensor, packing: Packing) -> Tensor:
-        # Half a kernel of zeros between utterances is the padding that each would get alone.
-        gap = self.direction.shape[-1] // 2
-        slots = [length + gap for length in packing.lengths]
-        rows = packing.rows_in(slots)
-        spaced = values.new_zeros(sum(slots) - gap, values.shape[1]).index_copy_(0, rows, values)
-        weight = self.direction * (self.gain * self.direction.square().sum((0, 1)).rsqrt())
-        convolved = grouped_convolution(spaced, weight).index_select(0, rows)
-        return F.gelu(convolved + self.bias.to(convolved.dtype))
+        weight = self.kernels.derived(self.direction, self._normalised)
+        convolved = self.kernels.grouped_convolution(values, packing, weight)
+        return self.kernels.gelu(convolved + self.bias.to(convolved.dtype))
+
+    def _normalised(self, direction: Tensor) -> Tensor:
+        return direction * (self.gain * direction.square().sum((0, 1)).rsqrt())
 
 
-class TransformerBlock(nn.Module):
+class TransformerBlock(UsesKernels):
     def __init__(self, width: int, heads: int, feed_forward: int, pre_norm: bool, eps: float) -> None:
         super().__init__()
         self.heads = heads
@@ -55,16 +50,13 @@ class TransformerBlock(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, eps)
 
     def forward(self, x: Tensor, packing: Packing, rates: DropoutConfig) -> Tensor:
-        if self.pre_norm:
-            x = x + self._attend(self.attention_norm(x), packing, rates)
-            return x + self._feed_forward(self.feed_forward_norm(x), rates)
-        x = self.attention_norm(x + self._attend(x, packing, rates))
-        output: Tensor = self.feed_forward_norm(x + self._feed_forward(x, rates))
-        return output
+        qkv = self.qkv(self.attention_norm(x) if self.pre_norm else x).unflatten(1, (3, self.heads, -1))
+        attended = self.kernels.self_attention(qkv, packing, rates.attention)
+        return self.kernels.fused(TransformerBlock._after_attention)(self, x, attended, rates.hidden, rates.activation)
 
-    def _attend(self, x: Tensor, packing: Packing, rates: DropoutConfig) -> Tensor:
-        attended = self_attention(self.qkv(x).unflatten(1, (3, self.heads, -1)), packing, rates.attention)
-        return dropout(self.attention_output(attended), rates.hidden)
-
-    def _feed_forward(self, x: Tensor, rates: DropoutConfig) -> Tensor:
-        return dropout(self.contract(dropout(F.gelu(self.expand(x)), rates.activation)), rates.hidden)
+    def _after_attention(self, x: Tensor, attended: Tensor, hidden_rate: float, activation_rate: float) -> Tensor:
+        x = x + dropout(self.attention_output(attended), hidden_rate)
+        x = x if self.pre_norm else self.attention_norm(x)
+        expanded = self.expand(self.feed_forward_norm(x) if self.pre_norm else x)
+        x = x + dropout(self.contract(self.kernels.gelu(expanded, activation_rate)), hidden_rate)
+        return x if self.pre_norm else self.feed_forward_norm(x)

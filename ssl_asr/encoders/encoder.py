@@ -13,8 +13,7 @@ from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames
 from ssl_asr.encoders.context import DropoutConfig, PositionConvolution, TransformerBlock
 from ssl_asr.encoders.front_ends import FrontEndConfig, WaveformConfig
-from ssl_asr.nn.convolution import StridedConvolution
-from ssl_asr.nn.linear import Linear
+from ssl_asr.nn.kernels import Linear, StridedConvolution
 from ssl_asr.nn.random import dropout
 
 _NO_DROPOUT = DropoutConfig()
@@ -64,6 +63,7 @@ class Encoder(nn.Module):
         self.geometry = config.front_end.geometry
         self.dropout = _NO_DROPOUT
         self.recompute_blocks = False
+        self.run_dropped_blocks = False  # where processes hold shards of a block, and all must call it together
         features, width, eps = config.front_end.width, config.width, config.norm_eps
         self.front_end = config.front_end.build()
         self.feature_norm = nn.LayerNorm(features, eps) if config.feature_norm else nn.Identity()
@@ -89,7 +89,7 @@ class Encoder(nn.Module):
         states = [x := dropout(x if self.config.pre_norm else self.norm(x), rates.hidden)]
         for block in self.blocks:
             if rates.layer and torch.rand(()) < rates.layer:
-                pass
+                x = x + 0 * block(x, packing, rates) if self.run_dropped_blocks else x
             elif self.recompute_blocks and self.training:
                 x = checkpoint(block, x, packing, rates, use_reentrant=False)
             else:

@@ -18,8 +18,7 @@ from torch import Tensor, nn
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
-from ssl_asr.nn.convolution import StridedConvolution
-from ssl_asr.nn.linear import MIN_ROWS
+from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
 _CPU_CHUNK_FRAMES = 16 * MIN_ROWS
@@ -98,7 +97,7 @@ class _Signal:
         return Frames(values.index_select(0, rows), packing, self.geometry.stride)
 
 
-class WaveformFrontEnd(nn.Module):
+class WaveformFrontEnd(UsesKernels):
     def __init__(self, config: WaveformConfig) -> None:
         super().__init__()
         self.config = config
@@ -126,7 +125,7 @@ class WaveformFrontEnd(nn.Module):
                 values = self.norms[0](F.linear(patches[blocks], self._first.weight.flatten(1), self._first.bias))
             else:
                 values = F.pad(patches[blocks], (0, 1), value=1.0) @ folded.index_select(0, owner[blocks])
-            chunks.append(self._upper_layers(F.gelu(values.flatten(0, 1)))[:size])
+            chunks.append(self._upper_layers(self.kernels.gelu(values.flatten(0, 1)))[:size])
         return signal.frames(torch.cat(chunks))
 
     @property
@@ -136,7 +135,7 @@ class WaveformFrontEnd(nn.Module):
     def _upper_layers(self, values: Tensor) -> Tensor:
         for index in range(1, len(self.convolutions)):
             values = self.convolutions[index](values)
-            values = F.gelu(self.norms[index](values) if self.config.norm == "layer" else values)
+            values = self.kernels.gelu(self.norms[index](values) if self.config.norm == "layer" else values)
         return values
 
     def _fold_group_norm(self, patches: Tensor, signal: _Signal) -> Tensor:

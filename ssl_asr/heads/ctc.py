@@ -14,7 +14,7 @@ from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Loss
 from ssl_asr.decoding.greedy import Hypothesis, best_paths
 from ssl_asr.heads.interface import Head
-from ssl_asr.nn.linear import Linear
+from ssl_asr.nn.kernels import Linear
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
 

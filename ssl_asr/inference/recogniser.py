@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -13,16 +14,28 @@ from torch import Tensor, nn
 from ssl_asr.audio.samples import AudioError, Samples
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
+from ssl_asr.core.frames import send
 from ssl_asr.core.geometry import SAMPLE_RATE
-from ssl_asr.core.log import progress_bar
+from ssl_asr.core.log import log
 from ssl_asr.data.checks import length_fault
+from ssl_asr.data.workers import default_workers, prefetch
 from ssl_asr.decoding.greedy import Word, to_words
 from ssl_asr.inference.sources import Source, sources_of
 from ssl_asr.models.model import Model
-from ssl_asr.nn.convolution import StridedConvolution
-from ssl_asr.nn.device import DTYPES, autocast, choose_precision, default_device, keep_freed_memory
+from ssl_asr.nn.device import (
+    HALF_TYPES,
+    autocast,
+    choose_precision,
+    default_device,
+    fastest_float,
+    keep_freed_memory,
+    kernels_for,
+)
+from ssl_asr.nn.kernels import StridedConvolution, use_kernels
 
 Array = NDArray[Any] | Tensor
+
+_SHORT_JOB_SECONDS = 120.0
 
 
 @dataclass
@@ -53,15 +66,33 @@ class Recogniser:
         assert model.config.vocabulary is not None
         keep_freed_memory()
         self.device = default_device()
-        self.precision = choose_precision(precision, self.device)
-        self.encoder, self.head = model.to(self.device).eval().encoder, model.head
+        self.encoder, self.head = model.to(self.device).eval().requires_grad_(False).encoder, model.head
         self.vocabulary, self.normaliser = model.config.vocabulary, model.config.normaliser
+        self.precision = choose_precision(precision, self.device, self.encoder.config.width, training=False)
+        self._kernels = kernels_for(self.precision, self.device, self.encoder.config.width, weights_are_final=True)
+        # Compiling takes longer than a short job does in floating point.
+        self._seconds_before_compiling = _SHORT_JOB_SECONDS * (precision == "auto" and self._kernels.need_compiling)
         self._batch_samples = SAMPLE_RATE * (20 if self.device.type == "cpu" else 400)
-        # Cast once, not on each call. The first convolution stays, since its norm's statistics come from it.
-        first = next(module for module in self.encoder.modules() if isinstance(module, StridedConvolution))
-        for module in self.encoder.modules():
-            if isinstance(module, nn.Linear | StridedConvolution) and module is not first:
-                module.to(DTYPES[self.precision])
+        self._readers = default_workers(self.device)
+
+    def _prepare(self, seconds: float) -> None:
+        """Settles how to compute, given that so much more audio is coming."""
+        self._seconds_before_compiling -= seconds
+        if self._seconds_before_compiling > 0:
+            self._computing_in = fastest_float(self.device)
+            return
+        self._computing_in = self.precision
+        if self.encoder.position.kernels is self._kernels:
+            return
+        if self._kernels.need_compiling:
+            log.info("compiling for this CPU; that is needed only once")
+        use_kernels(self.encoder, self._kernels)
+        if half := HALF_TYPES.get(self.precision):
+            # Cast once, not on each call. The first convolution stays, since its norm's statistics come from it.
+            first = next(module for module in self.encoder.modules() if isinstance(module, StridedConvolution))
+            for module in self.encoder.modules():
+                if isinstance(module, nn.Linear | StridedConvolution) and module is not first:
+                    module.to(half)
 
     @overload
     def transcribe(self, audio: PathLike | Array, sample_rate: int = ...) -> Transcript: ...  # type: ignore[overload-overlap]
@@ -84,17 +115,9 @@ class Recogniser:
             raise UserError(transcript.error)
         return transcript
 
-    def transcribe_each(self, sources: Sequence[Source], show_progress: bool = False) -> Iterator[Transcript]:
+    def transcribe_each(self, sources: Sequence[Source]) -> Iterator[Transcript]:
         """In order, each as soon as it is whole."""
-        if not show_progress:
-            yield from self._transcripts(sources)
-            return
-        with progress_bar("transcribing") as show:
-            for count, transcript in enumerate(self._transcripts(sources), 1):
-                show(count / len(sources), "")
-                yield transcript
-
-    def _transcripts(self, sources: Iterable[Source]) -> Iterator[Transcript]:
+        self._prepare(sum(source.seconds for source in sources))
         current = None
         for batch in self._batches(sources):
             self._recognise([piece for piece in batch if len(piece.samples)])
@@ -108,14 +131,19 @@ class Recogniser:
     def _batches(self, sources: Iterable[Source]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []
         size = 0
-        for source in sources:
-            for piece in self._pieces(source):
+        for pieces in prefetch(self._read_ahead, sources, self._readers):
+            for piece in pieces:
                 batch.append(piece)
                 size += len(piece.samples)
                 if size >= self._batch_samples:
                     yield batch
                     batch, size = [], 0
         yield batch
+
+    def _read_ahead(self, source: Source) -> Iterable[_Piece]:
+        """The first piece now, and any others when they are wanted."""
+        pieces = self._pieces(source)
+        return chain([next(pieces)], pieces)
 
     def _pieces(self, source: Source) -> Iterator[_Piece]:
         """At least one; an empty one where the source fails."""
@@ -136,8 +164,8 @@ class Recogniser:
     def _recognise(self, pieces: Sequence[_Piece]) -> None:
         if not pieces:
             return
-        waveforms = [torch.tensor(piece.samples).to(self.device, non_blocking=True) for piece in pieces]
-        with autocast(self.precision, self.device):
+        waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
+        with autocast(self._computing_in, self.device):
             frames = self.encoder.encode(waveforms).output
             hypotheses = self.head.decode(frames)
         for piece, hypothesis in zip(pieces, hypotheses, strict=True):

@@ -48,7 +48,7 @@ def utterance_sources(utterances: list[Utterance]) -> list[Source]:
 
 def _utterance_source(utterance: Utterance, measured: Utterance | Problem) -> Source:
     def read(start: float, duration: float) -> Samples:
-        return files.read(utterance.audio, utterance.offset + start, duration)
+        return files.read(utterance.path, utterance.offset + start, duration)
 
     def describe(fault: str) -> str:
         return str(utterance.problem(fault))

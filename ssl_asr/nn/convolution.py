@@ -5,23 +5,24 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from ssl_asr.nn.winograd import PairedProduct
-
-_PAIRED_FROM_CHANNELS = 256
 _FOURIER_FROM_KERNEL = 64
 
 
-def _taps(values: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[Tensor, Tensor]]:
+def windows(values: Tensor, kernel: int, stride: int) -> Tensor:
+    """[time, channels] -> [windows, kernel * channels], as a view whose rows may overlap."""
+    return values.view(-1).unfold(0, kernel * values.shape[1], stride * values.shape[1])
+
+
+def taps(values: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Views of the input and of the weight for `stride` taps at a time.
 
     So few taps never overlap from one window to the next: they are rows of a matrix, with no copy.
     """
-    windows = values.unfold(0, weight.shape[1], stride).mT  # [windows, kernel, channels]
+    rows, channels = windows(values, weight.shape[1], stride), values.shape[1]
     for first in range(0, weight.shape[1], stride):
-        taps = slice(first, first + stride)
-        yield windows[:, taps].flatten(1), weight[:, taps].flatten(1)
+        yield rows[:, first * channels : (first + stride) * channels], weight[:, first : first + stride].flatten(1)
 
 
 class _StridedProduct(torch.autograd.Function):
@@ -31,7 +32,7 @@ class _StridedProduct(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, weight: Tensor, stride: int) -> Tensor:
         ctx.save_for_backward(values, weight)
         ctx.stride = stride
-        (rows, kernel), *rest = _taps(values, weight, stride)
+        (rows, kernel), *rest = taps(values, weight, stride)
         output = rows @ kernel.T
         for rows, kernel in rest:
             output.addmm_(rows, kernel.T)
@@ -40,56 +41,46 @@ class _StridedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
         values, weight = ctx.saved_tensors
-        to_weight = torch.cat([gradient.T @ rows for rows, _ in _taps(values, weight, ctx.stride)], dim=1)
+        to_weight = torch.cat([gradient.T @ rows for rows, _ in taps(values, weight, ctx.stride)], dim=1)
         to_values = None
         if ctx.needs_input_grad[0]:
             to_values = torch.zeros_like(values)
-            for rows, kernel in _taps(to_values, weight, ctx.stride):
+            for rows, kernel in taps(to_values, weight, ctx.stride):
                 rows.addmm_(gradient, kernel)
         return to_values, to_weight.view_as(weight), None
 
 
-class StridedConvolution(nn.Module):
-    """An unpadded convolution, with its weight stored as [outputs, kernel, inputs]."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, bias: bool) -> None:
-        super().__init__()
-        self.stride = stride
-        self.weight = nn.Parameter(torch.empty(outputs, kernel, inputs))
-        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-
-    def forward(self, values: Tensor) -> Tensor:
-        device = values.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else values.dtype
-        values, weight = values.to(dtype).contiguous(), self.weight.to(dtype)
-        paired = values.is_cpu and dtype == torch.float32 and (weight.shape[1], self.stride) == (3, 2)
-        paired &= weight.shape[2] >= _PAIRED_FROM_CHANNELS
-        output: Tensor = (
-            PairedProduct.apply(values, weight) if paired else _StridedProduct.apply(values, weight, self.stride)
-        )
-        return output if self.bias is None else output + self.bias.to(dtype)
+def strided_convolution(values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    """[time, inputs] and [outputs, kernel, inputs] -> [windows, outputs], with no padding."""
+    device = values.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else values.dtype
+    output: Tensor = _StridedProduct.apply(values.to(dtype).contiguous(), weight.to(dtype), stride)
+    return output if bias is None else output + bias.to(dtype)
 
 
 def grouped_convolution(values: Tensor, weight: Tensor) -> Tensor:
     """[time, channels] -> the same, zero-padded as wav2vec2 pads: `kernel // 2` rows come before."""
     channels, group_width, kernel = weight.shape
-    # Not for recognition: its rounding depends on where in the batch an utterance lies.
+    # Only to train: its rounding depends on where in the batch an utterance lies.
     if values.is_cpu and weight.requires_grad and kernel >= _FOURIER_FROM_KERNEL and len(values) >= 4 * kernel:
-        with torch.autocast("cpu", enabled=False):
-            return _fourier_convolution(values.float(), weight).to(values.dtype)
+        return fourier_convolution(values, fourier_filters(weight))
     image = values[None, None].permute(0, 3, 1, 2)  # channels last, as both oneDNN and cuDNN prefer
-    output = F.conv2d(image, weight[:, :, None], padding=(0, kernel // 2), groups=channels // group_width)
+    output: Tensor = F.conv2d(image, weight[:, :, None], padding=(0, kernel // 2), groups=channels // group_width)
     return output.permute(0, 2, 3, 1).flatten(0, 2)[: len(values)]
 
 
-def _fourier_convolution(values: Tensor, weight: Tensor) -> Tensor:
-    """Overlap-save. With wav2vec2's 128 taps it takes a twentieth of the arithmetic."""
-    channels, group_width, kernel = weight.shape
-    size = 2 * kernel
-    hop = size - kernel + 1
-    padded = F.pad(values, (0, 0, kernel // 2, -len(values) % hop + (kernel - 1) // 2))
-    blocks = torch.fft.rfft(padded.unfold(0, size, hop)).unflatten(1, (-1, group_width))  # [blocks, groups, in, bins]
-    filters = torch.fft.rfft(weight, size).unflatten(0, (-1, group_width))  # [groups, out, in, bins]
-    products = blocks.permute(3, 1, 0, 2).contiguous() @ filters.permute(3, 0, 2, 1).conj().contiguous()
-    output: Tensor = torch.fft.irfft(products.permute(2, 1, 3, 0), size)[..., :hop]  # [blocks, groups, out, hop]
-    return output.permute(0, 3, 1, 2).reshape(-1, channels)[: len(values)]
+def fourier_filters(weight: Tensor) -> Tensor:
+    """[channels, group width, kernel] -> [kernel + 1 bins, groups, in, out]"""
+    spectra: Tensor = torch.fft.rfft(weight, 2 * weight.shape[2]).unflatten(0, (-1, weight.shape[1]))
+    return spectra.permute(3, 0, 2, 1).conj().contiguous()
+
+
+def fourier_convolution(values: Tensor, filters: Tensor) -> Tensor:
+    """`grouped_convolution` by overlap-save. With wav2vec2's 128 taps it takes a twentieth of the arithmetic."""
+    hop, groups = filters.shape[:2]
+    kernel = hop - 1
+    padded = F.pad(values.float(), (0, 0, kernel // 2, -len(values) % hop + (kernel - 1) // 2))
+    blocks = torch.fft.rfft(padded.unfold(0, 2 * kernel, hop)).unflatten(1, (groups, -1))  # [blocks, groups, in, bins]
+    products = blocks.permute(3, 1, 0, 2).contiguous() @ filters  # autocast leaves complex numbers alone
+    output: Tensor = torch.fft.irfft(products.permute(2, 1, 3, 0), 2 * kernel)[..., :hop]  # [blocks, groups, out, hop]
+    return output.permute(0, 3, 1, 2).flatten(2).flatten(0, 1)[: len(values)].to(values.dtype)

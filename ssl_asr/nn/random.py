@@ -10,9 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
+def host_key() -> int:
+    """A seed drawn from torch's generator, so that one seed governs all and recomputation replays it."""
+    return int(torch.randint(2**62, ()))
+
+
 def host_generator() -> np.random.Generator:
-    """A NumPy generator drawn from torch's, so that one seed governs both and recomputation replays it."""
-    return np.random.Generator(np.random.SFC64(int(torch.randint(2**62, ()))))
+    return np.random.Generator(np.random.SFC64(host_key()))
 
 
 class _ByteDropout(torch.autograd.Function):

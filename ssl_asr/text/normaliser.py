@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
 
 from pydantic import ConfigDict
 
@@ -40,6 +42,11 @@ class Normaliser(Settings):
             return replacement
 
         return unicodedata.normalize("NFC", " ".join(_NOT_PLAINLY_KEPT.sub(replace, text).split()))
+
+    def remembering(self) -> Callable[[str], str]:
+        """The same function, several times faster over a large corpus: no rule looks across a space."""
+        each_word = lru_cache(100_000)(self.__call__)
+        return lambda text: " ".join(filter(None, map(each_word, text.split())))
 
     def lower(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)

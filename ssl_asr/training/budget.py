@@ -46,13 +46,10 @@ class StepBudget:
     def resume(self, step: int, progress: float, seconds: float) -> float:
         return min(1.0, step / self.steps)
 
-    def advance(self, step: int, progress: float, step_seconds: float, reserve: float) -> float:
-        return step / self.steps
-
     def stride(self, step: int, progress: float) -> float:
         return 1 / self.steps
 
-    def wants_validation(self, steps_since: int, seconds_since: float, cost: float) -> bool:
+    def wants_validation(self, steps_since: int) -> bool:
         return steps_since >= min(2000, max(50, self.steps // 10))
 
 
@@ -65,7 +62,7 @@ class TimeBudget:
         """A larger budget takes the schedule back."""
         return min(progress, seconds / self.seconds)
 
-    def advance(self, step: int, progress: float, step_seconds: float, reserve: float) -> float:
+    def advance(self, progress: float, step_seconds: float, reserve: float) -> float:
         """Spreads the rest of the schedule over the time that is left, less `reserve` for finishing."""
         left = self.seconds - reserve - self.clock.seconds
         return 1.0 if left < step_seconds else progress + (1 - progress) * step_seconds / (step_seconds + left)
@@ -74,5 +71,5 @@ class TimeBudget:
         """About how much progress the next step makes."""
         return min(progress / step, 1 - progress) if step else 0.01
 
-    def wants_validation(self, steps_since: int, seconds_since: float, cost: float) -> bool:
+    def wants_validation(self, seconds_since: float, cost: float) -> bool:
         return seconds_since >= max(min(self.seconds / 10, 1800), 25 * cost)

@@ -13,7 +13,6 @@ from ssl_asr.checkpoints.weights import WEIGHTS, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PARTIAL_SUFFIX, atomically, remove, write_text, writing
-from ssl_asr.core.task import Task
 
 _STATE = "state.json"
 _OPTIMIZER = "optimizer.safetensors"
@@ -62,12 +61,14 @@ class Checkpoints:
         weights = [self.weights(step) for step in steps]  # mapped, so only the mean is in memory
         return {name: torch.stack([one[name] for one in weights]).mean(0) for name in weights[0]}
 
-    def save(self, state: State, task: Task, optimizer: Mapping[str, Tensor]) -> None:
+    def save(
+        self, state: State, description: str, weights: Mapping[str, Tensor], optimizer: Mapping[str, Tensor]
+    ) -> None:
         if state.step in self.steps():  # a run that ends where it was resumed
             write_text(self.path(state.step) / _STATE, state.model_dump_json())
             return
         with atomically(self.path(state.step)) as partial:
-            write_model(partial, task.description(), task.model)
+            write_model(partial, description, weights)
             write_weights(optimizer, partial / _OPTIMIZER)
             (partial / _STATE).write_text(state.model_dump_json())
 

@@ -21,7 +21,7 @@ class DataConfig(Settings):
 class BatchConfig(Settings):
     seconds: PositiveFloat = 40.0  # of audio in one forward pass
     update_seconds: PositiveFloat = 40.0  # of audio in one update, over all processes
-    workers: NonNegativeInt | None = None  # threads that decode ahead; by default none on a CPU, four for a GPU
+    workers: NonNegativeInt | None = None  # processes that decode ahead; by default none on a CPU
 
 
 class OptimizerConfig(Settings):
@@ -67,6 +67,7 @@ class TrainingConfig(Settings):
     encoder: EncoderConfig = EncoderConfig()
     dropout: DropoutConfig = DropoutConfig()
     gradient_checkpointing: bool = False
+    compile: bool | None = None  # torch.compile, on a GPU; by default for runs that are long enough to gain
     batch: BatchConfig = BatchConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
@@ -82,6 +83,6 @@ class TrainingConfig(Settings):
 
 def may_change_on_resume(key: str) -> bool:
     """True for the budget, and for settings that do not alter what is learned."""
-    free = ("steps", "minutes", "batch.workers", "trackers", "gradient_checkpointing")
+    free = ("steps", "minutes", "batch.workers", "trackers", "gradient_checkpointing", "compile")
     moved = ("data.train", "data.dev", "data.exclude")  # the data is compared by its content
     return key in free + moved or key.startswith("checkpoint.")

@@ -1,20 +1,27 @@
 """The two things done with batches: accumulating an update's gradient, and validating."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Generator
 from contextlib import nullcontext
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from torch import nn
+from torch import Tensor
 
-from ssl_asr.core.task import Batch, Loss, Ratio, Task
-from ssl_asr.data.loading import Loader, prefetch
+from ssl_asr.core.errors import Problem, UserError
+from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.core.task import Batch, Example, Loss, Ratio
+from ssl_asr.data.corpus import Utterance
+from ssl_asr.data.loading import Loader
 from ssl_asr.data.sampling import Sampler, Update
+from ssl_asr.data.workers import default_workers, in_processes
 from ssl_asr.nn.device import autocast
 from ssl_asr.training.config import TrainingConfig
-from ssl_asr.training.processes import Tally, add_up, from_every_process, means
+from ssl_asr.training.parallel import Copies
+from ssl_asr.training.processes import from_every_process
+from ssl_asr.training.tally import Tally, means
 
 _TRAINING, _VALIDATION = 0, 1
 
@@ -27,62 +34,79 @@ def seed_everything(*key: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
+class Turn(NamedTuple):
+    number: int  # of the batch within its update
+    batch: Batch
+    counts: bool  # false where the process only keeps the others company
+
+
 class Share(NamedTuple):
     """One process's part of an update."""
 
-    batches: dict[int, Batch]  # by their number within the update
-    counts: bool  # false for a process with no batch of its own
+    turns: list[Turn]
     planned_seconds: float  # of the whole update
     clips_drawn: int
 
 
 def shares(
-    sampler: Sampler, loader: Loader, start: int, config: TrainingConfig, accelerator: Accelerator
-) -> Iterator[Share]:
-    def load(update: Update) -> Share:
-        own = range(accelerator.process_index, len(update.micro_batches), accelerator.num_processes)
-        # An idle process still has to join the all-reduce. It replays batch 0 at no weight, and so
-        # touches the same parameters as the process that owns it.
-        batches = {index: loader.batch(update.micro_batches[index]) for index in own or [0]}
-        return Share(batches, bool(own), sum(c.seconds for clips in update.micro_batches for c in clips), update.end)
+    sampler: Sampler, loader: Loader, start: int, config: TrainingConfig, parallel: Copies
+) -> Generator[Share, None, None]:
+    accelerator = parallel.accelerator
+    device, rank, processes = accelerator.device, accelerator.process_index, accelerator.num_processes
 
-    workers = config.batch.workers
-    if workers is None:
-        workers = 0 if accelerator.device.type == "cpu" else 4
-    return prefetch(load, sampler.updates(start, config.batch.seconds, config.batch.update_seconds), workers)
+    def load(update: Update) -> tuple[Share | UserError, list[tuple[Utterance, Problem]]]:
+        known, batches = len(loader.problems), update.micro_batches
+        own = range(rank, len(batches), processes)
+        # An idle process still has to join the others. It replays batch 0 at no weight, and so
+        # touches the same parameters as the process that owns it.
+        idle = (math.ceil(len(batches) / processes) if parallel.in_lockstep else 1) - len(own)
+        try:
+            turns = [Turn(number, loader.batch(batches[number]), True) for number in own]
+            turns += [Turn(0, loader.batch(batches[0]), False) for _ in range(idle)]
+        except UserError as error:  # raised in a worker, it would reach the user with a traceback
+            return error, []
+        share = Share(turns, sum(clip.seconds for clips in batches for clip in clips), update.end)
+        return share, list(loader.problems.items())[known:]
+
+    workers = default_workers(device) if config.batch.workers is None else config.batch.workers
+    loader.share_cache_among(workers)
+    updates = sampler.updates(start, config.batch.seconds, config.batch.update_seconds)
+    for share, problems in in_processes(load, updates, workers, pin=device.type == "cuda"):
+        if isinstance(share, UserError):
+            raise share
+        loader.problems.update(problems)
+        yield share
 
 
 def accumulate(
-    module: nn.Module,
-    share: Share,
-    step: int,
-    progress: float,
-    loss_scale: float,
-    config: TrainingConfig,
-    accelerator: Accelerator,
+    parallel: Copies, share: Share, step: int, progress: float, loss_scale: Tensor, config: TrainingConfig
 ) -> Tally:
     """Leaves in the gradients those of `loss_scale` times the summed loss, averaged over the processes."""
-    tally = Tally()
-    module.train()
-    for index, batch in share.batches.items():
-        seed_everything(config.seed, _TRAINING, step, index)
-        with nullcontext() if index == max(share.batches) else accelerator.no_sync(module):
-            with autocast(config.precision, accelerator.device):
-                loss: Loss = module(batch.to(accelerator.device), progress)
-            (loss.total * (loss_scale * share.counts)).backward()
-        if share.counts:
-            tally.add({"loss": Ratio(loss.total, loss.count), "audio": Ratio(batch.seconds, 0), **loss.statistics})
+    tally, device = Tally(), loss_scale.device
+    parallel.module.train()
+    for turn in share.turns:
+        seed_everything(config.seed, _TRAINING, step, turn.number)
+        with nullcontext() if turn is share.turns[-1] else parallel.accumulating():
+            with autocast(config.precision, device):
+                loss: Loss = parallel.module(turn.batch.to(device), progress)
+            (loss.total * (loss_scale * turn.counts)).backward()
+        figures = {"loss": Ratio(loss.total, loss.count), "audio": Ratio(turn.batch.seconds, 0), **loss.statistics}
+        tally.add(figures, turn.counts)
     return tally
 
 
 @torch.no_grad()
-def validate(task: Task, loader: Loader, config: TrainingConfig, accelerator: Accelerator) -> dict[str, float]:
+def validate(parallel: Copies, loader: Loader, config: TrainingConfig) -> dict[str, float]:
     """Each utterance is scored once, under the same masks every time."""
-    tally = Tally()
-    task.eval()
+    tally, task, accelerator = Tally(), parallel.task.eval(), parallel.accelerator
     rank, processes = accelerator.process_index, accelerator.num_processes
-    for number, batch in enumerate(loader.one_pass(config.batch.seconds, slice(rank, None, processes))):
+    batches = loader.one_pass(config.batch.seconds, slice(rank, None, processes))
+    stand_in = Batch([Example(torch.zeros(max(SAMPLE_RATE, loader.fewest_samples)), "", key=None)])
+    for number in count():
+        batch = next(batches, None)
+        if not any(from_every_process(batch is not None)):
+            break
         seed_everything(config.seed, _VALIDATION, number * processes + rank)
         with autocast(config.precision, accelerator.device):
-            tally.add(task.validate(batch.to(accelerator.device)))
-    return means(add_up(from_every_process(tally.fetch())))
+            tally.add(task.validate((batch or stand_in).to(accelerator.device)), counts=batch is not None)
+    return means(tally.over_processes(accelerator.device).start_fetching().result()) if number else {}

@@ -1,6 +1,7 @@
 """A run's folder: whose it is, and what it holds."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,8 +76,10 @@ class RunFolder:
             except Timeout:
                 raise UserError(f"{self.path} is in use by another command") from None
         try:
+            write_text(self.path / ".pid", f"{os.getpid()}\n")  # where a job script sends SIGUSR1
             yield
         finally:
+            remove(self.path / ".pid")
             lock.release()
 
     def stored_settings(self) -> Tree | None:

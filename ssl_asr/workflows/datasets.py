@@ -1,17 +1,25 @@
 """The training and held-out utterances of a run."""
 
 import hashlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
+import numpy as np
+
+from ssl_asr.checkpoints.native import Seen
 from ssl_asr.core.errors import Problem, UserError
-from ssl_asr.core.geometry import FrameGeometry
+from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import accept, length_fault, transcript_fault
-from ssl_asr.data.corpus import Corpus, Utterance, total_seconds
+from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, total_seconds
 from ssl_asr.data.reading import measured, read_corpus
-from ssl_asr.data.splits import cut_evenly, outside, split_off
+from ssl_asr.data.splits import Reserved, cut_evenly, split_off
+from ssl_asr.data.streaming import measured_blocks
+from ssl_asr.data.table import Table
 from ssl_asr.text.normaliser import Normaliser
+from ssl_asr.text.vocabulary import count_characters
 from ssl_asr.training.config import DataConfig
 
 _MAX_HELD_OUT_SECONDS = 1800
@@ -20,82 +28,107 @@ _SPAN_SECONDS = 60  # long recordings are held out, cached and cropped in spans 
 
 @dataclass(frozen=True)
 class Split:
-    train: list[Utterance]
-    dev: list[Utterance]
+    train: Table
+    dev: Table
     problems: list[Problem]
+    characters: Counter[str]  # of the training transcripts
+    digest: str  # of the content, wherever it lies
 
-    def digest(self) -> str:
-        digest = hashlib.sha256(str(len(self.train)).encode())
-        for utterance in self.train + self.dev:
-            digest.update(ascii((utterance.fingerprint, utterance.text)).encode())
-        return digest.hexdigest()
+    def seen(self) -> Seen:
+        return Seen(train=fingerprints(self.train), dev=fingerprints(self.dev))
 
 
-def read_train(config: DataConfig) -> Corpus:
+def train_path(config: DataConfig) -> str:
     if config.train is None:
         raise UserError("no data: give --audio to pretrain, or --train to finetune")
-    return read_corpus(config.train)
+    return config.train
 
 
 def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, crop_seconds: float) -> Split:
-    def fault(utterance: Utterance) -> str | None:
-        return length_fault(utterance.duration, geometry, min_frames)
-
     def check(corpus: Corpus) -> Corpus:
-        corpus = measured(corpus).without(fault)
-        return replace(corpus, utterances=[replace(one, text=None) for one in corpus.utterances])
+        corpus.utterances = [one if one.text is None else one.with_text(None) for one in corpus.utterances]
+        return corpus.without(lambda one: length_fault(one.duration, geometry, min_frames))
 
-    def keep_apart(train: list[Utterance], reserved: list[Utterance]) -> list[Utterance]:
-        free = [one for one in outside(train, reserved, trim=True) if not fault(one)]
-        # Even a single short recording needs enough spans to hold one out.
-        longest = min(max(_SPAN_SECONDS, crop_seconds), max(crop_seconds / 2, total_seconds(free) / 10))
-        return list(cut_evenly(free, longest))
+    reader = _Reader(config, check)
+    train, dev = reader.train_and_dev(trim=True)
+    train = train.take(train.durations >= (geometry.samples(min_frames) - 0.5) / SAMPLE_RATE)  # what trimming left
+    # Even a single short recording needs enough spans to hold one out.
+    longest = min(max(_SPAN_SECONDS, crop_seconds), max(crop_seconds / 2, train.seconds / 10))
+    split = reader.split(cut_evenly(train, longest), dev)
+    return replace(split, dev=cut_evenly(split.dev, crop_seconds))
 
-    split = _split(read_train(config), config, check, keep_apart)
-    return replace(split, dev=list(cut_evenly(split.dev, crop_seconds)))
 
-
-def transcribed(
-    train: Corpus, config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float
-) -> Split:
+def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float) -> Split:
     def fault(utterance: Utterance) -> str | None:
         if utterance.duration > max_seconds:
             return f"lasts {utterance.duration:.0f} s, more than max_seconds ({max_seconds:g}); cut it into utterances"
         return length_fault(utterance.duration, geometry) or transcript_fault(utterance, geometry)
 
     def check(corpus: Corpus) -> Corpus:
-        if all(one.text is None for one in corpus.utterances):
+        if corpus.utterances and all(one.text is None for one in corpus.utterances) and not reader.characters:
             raise UserError(
                 f"{corpus.name}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`"
             )
-        corpus.utterances = [replace(one, text=one.text and normaliser(one.text)) for one in corpus.utterances]
-        return measured(corpus).without(fault)
+        corpus.utterances = [one.with_text(one.text and normalise(one.text)) for one in corpus.utterances]
+        return corpus.without(fault)
 
-    return _split(train, config, check, outside)
+    reader, normalise = _Reader(config, check), normaliser.remembering()
+    return reader.split(*reader.train_and_dev(trim=False))
 
 
-def _split(
-    whole: Corpus,
-    config: DataConfig,
-    check: Callable[[Corpus], Corpus],
-    keep_apart: Callable[[list[Utterance], list[Utterance]], list[Utterance]],
-) -> Split:
-    corpora = [check(whole)] if config.dev is None else [check(whole), check(read_corpus(config.dev))]
-    given, *dev_sets = (accept(corpus, config.max_bad_share) for corpus in corpora)
-    dev = dev_sets[0] if dev_sets else []
-    train = keep_apart(given, dev + [one for data in config.exclude for one in measured(read_corpus(data)).utterances])
-    if not train:
-        raise UserError(f"{config.train}: all of it is also in --dev or --exclude; without --dev, a share is held out")
-    if (shared := total_seconds(given) - total_seconds(train)) > 0.01:
-        log.warning(
-            "%s of %s is also in --dev or --exclude, and is not trained on", spoken_duration(shared), config.train
-        )
-    how = "as given"
-    if not dev:
-        if len(train) < 2:
-            raise UserError(f"{config.train}: one short utterance is too little to train on and to hold some out")
-        train, dev, by = split_off(train, min(_MAX_HELD_OUT_SECONDS, config.held_out_share * total_seconds(train)))
-        how = f"held out by {by}"
-    sizes = (f"{spoken_duration(total_seconds(part))} in {len(part):,} utterances" for part in (train, dev))
-    log.info("train: %s; dev: %s, %s", *sizes, how)
-    return Split(train, dev, [problem for corpus in corpora for problem in corpus.problems])
+class _Reader:
+    """Passes over a run's data once, and keeps the totals. `check` prepares a block, and finds its problems."""
+
+    def __init__(self, config: DataConfig, check: Callable[[Corpus], Corpus]) -> None:
+        self.config, self.check = config, check
+        self.problems: list[Problem] = []
+        self.characters: Counter[str] = Counter()
+        self._digest = hashlib.sha256()
+        self._given_seconds = 0.0
+
+    def train_and_dev(self, trim: bool) -> tuple[Table, Table | None]:
+        config, path = self.config, train_path(self.config)
+        dev = Table.of(chain.from_iterable(map(self._noted, self._usable(config.dev)))) if config.dev else None
+        excluded = (one for data in config.exclude for one in measured(read_corpus(data)).utterances)
+        reserved = Reserved(chain(dev or (), excluded))
+        self.characters.clear()
+        self._given_seconds = 0.0
+        kept = (self._noted(list(reserved.outside(block, trim))) for block in self._usable(path))
+        return Table.of(chain.from_iterable(kept)), dev
+
+    def _usable(self, data: str) -> Iterator[list[Utterance]]:
+        problems, good = [], 0
+        for block in map(self.check, measured_blocks(data, self.config.max_bad_share)):
+            problems += block.problems
+            good += len(block.utterances)
+            self._given_seconds += total_seconds(block.utterances)
+            yield block.utterances
+        accept(data, good, problems, self.config.max_bad_share)
+        self.problems += problems
+
+    def _noted(self, block: list[Utterance]) -> list[Utterance]:
+        names, texts = "\n".join(one.audio.rpartition("/")[2] for one in block), [one.text or "" for one in block]
+        self._digest.update(f"{len(block)}{names}{chr(10).join(texts)}".encode(errors="surrogatepass"))
+        self._digest.update(np.round([(one.offset, one.duration) for one in block], 2).tobytes())
+        self.characters += count_characters("".join(texts))
+        return block
+
+    def split(self, train: Table, dev: Table | None) -> Split:
+        config, how = self.config, "as given"
+        if not train:
+            raise UserError(
+                f"{config.train}: all of it is also in --dev or --exclude; without --dev, a share is held out"
+            )
+        if (shared := self._given_seconds - train.seconds) > 0.01 + 1e-9 * train.seconds:
+            log.warning(
+                "%s of %s is also in --dev or --exclude, and is not trained on", spoken_duration(shared), config.train
+            )
+        if dev is None:
+            if len(train) < 2:
+                raise UserError(f"{config.train}: one short utterance is too little to train on and to hold some out")
+            train, dev, by = split_off(train, min(_MAX_HELD_OUT_SECONDS, config.held_out_share * train.seconds))
+            self.characters -= count_characters("".join(one.text or "" for one in dev))
+            how = f"held out by {by}"
+        sizes = (f"{spoken_duration(part.seconds)} in {len(part):,} utterances" for part in (train, dev))
+        log.info("train: %s; dev: %s, %s", *sizes, how)
+        return Split(train, dev, self.problems, self.characters, self._digest.hexdigest())

@@ -8,11 +8,12 @@ from ssl_asr.checkpoints.native import Seen, load_seen
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log
-from ssl_asr.data.corpus import common_language
+from ssl_asr.data.corpus import common_language, fingerprints
 from ssl_asr.data.reading import read_corpus
 from ssl_asr.inference.sources import Source, utterance_sources
 from ssl_asr.metrics.scores import Evaluation, Reference, score
 from ssl_asr.workflows.load import load_folder
+from ssl_asr.workflows.sharding import join_processes, transcribe_together
 
 
 def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, precision: str = "auto") -> Evaluation:
@@ -23,13 +24,14 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
     corpus = corpus.without(lambda one: "has no transcript (`text`), so it is not scored" if one.text is None else None)
     if not corpus.utterances:
         raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
+    join_processes()
     recogniser = load_folder(folder := locate(model), precision)
     language = language or recogniser.normaliser.language or common_language(u.language for u in corpus.utterances)
     normalise = recogniser.normaliser.changed(language=language)
 
     started = time.perf_counter()
     sources = utterance_sources(corpus.utterances)
-    transcripts = list(recogniser.transcribe_each(sources, show_progress=True))
+    transcripts = list(transcribe_together(recogniser, sources, show_progress=True))
     seconds = time.perf_counter() - started
 
     failures = [transcript.error for transcript in transcripts if transcript.error]
@@ -39,7 +41,7 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
         log.warning("the words of these %d files count as deletions:\n%s", len(failures), list_problems(failures))
     if corpus.problems:
         log.warning("these lines are left out:\n%s", list_problems(corpus.problems))
-    references = [Reference(normalise(one.text or ""), one.speaker, str(one.audio)) for one in corpus.utterances]
+    references = [Reference(normalise(one.text or ""), one.speaker, one.audio) for one in corpus.utterances]
     return Evaluation(
         **dict(score(references, [normalise(transcript.text) for transcript in transcripts])),
         split=_role(sources, load_seen(folder)),
@@ -50,10 +52,10 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
 
 
 def _role(sources: list[Source], seen: Seen) -> Literal["train", "dev", "test"]:
-    given = {source.utterance.fingerprint for source in sources if source.utterance}
+    given = set(fingerprints(source.utterance for source in sources if source.utterance))
     roles: dict[Literal["train", "dev"], list[str]] = {"train": seen.train, "dev": seen.dev}
-    for role, fingerprints in roles.items():
-        if shared := given.intersection(fingerprints):
+    for role, known in roles.items():
+        if shared := given.intersection(known):
             log.warning(
                 "%d of these %d utterances were in the model's %s set, so this is no test score",
                 len(shared),

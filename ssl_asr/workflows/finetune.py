@@ -6,13 +6,13 @@ from functools import partial
 
 import torch
 
-from ssl_asr.checkpoints.native import Seen
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.core.summary import Summary
-from ssl_asr.data.corpus import Utterance, common_language, total_seconds
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.splits import sample_seconds
+from ssl_asr.data.streaming import named_language
+from ssl_asr.data.table import Table
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.features import Features
 from ssl_asr.models.finetuning import Finetuning
@@ -56,25 +56,23 @@ def finetune(
     request = build_request("finetune", recipe, options, overrides)
     with Session("finetune", FinetuneConfig, request, out, started) as session:
         model = session.starting_model()
-        corpus = datasets.read_train(session.config.data)
         if not session.resumed:
             inherited = model.config.normaliser if model else Normaliser()
-            named = common_language(one.language for one in corpus.utterances)
+            named = named_language(datasets.train_path(session.config.data))
             session.choose({"language": named or inherited.language, "alphabet": inherited.alphabet})
         config = session.config
         normaliser = Normaliser(language=config.language, alphabet=config.alphabet)
         encoder = model.encoder if model else config.encoder.build()
-        split = datasets.transcribed(corpus, config.data, encoder.geometry, normaliser, config.max_seconds)
+        split = datasets.transcribed(config.data, encoder.geometry, normaliser, config.max_seconds)
         if summary := session.finished(split):
             return summary
-        features = Features(encoder.to(session.device))
+        features = Features(session.prepare(encoder))
         if model is None or not session.resumed:
-            model = _new_model(session, model, features, normaliser, split.train)
+            model = _new_model(session, model, features, normaliser, split)
         config = session.config
         _freeze(encoder, config)
         task = Finetuning(model, features, config.augment, config.head_lr_scale)
-        seen = Seen(train=[one.fingerprint for one in split.train], dev=[one.fingerprint for one in split.dev])
-        return session.train(task, split, speeds=config.augment.speeds, seen=seen)
+        return session.train(task, split, speeds=config.augment.speeds, seen=split.seen)
 
 
 def _freeze(encoder: Encoder, config: FinetuneConfig) -> None:
@@ -88,10 +86,9 @@ def _new_model(
     source: Model | None,
     features: Features,
     normaliser: Normaliser,
-    train: list[Utterance],
+    split: datasets.Split,
 ) -> Model:
-    encoder, seconds = features.encoder, total_seconds(train)
-    characters = Counter("".join(one.text or "" for one in train))
+    encoder, seconds, characters = features.encoder, split.train.seconds, split.characters
     known = _own_vocabulary(source, characters, normaliser)
     vocabulary = known or Vocabulary.of_characters(characters)
     batch = batch_settings(encoder.config, session.device.type, session.accelerator.num_processes, seconds)
@@ -109,7 +106,7 @@ def _new_model(
     else:
         log.info("a new head over %d characters: %s", len(characters), "".join(sorted(characters)[:120]))
         if config.head_fit_seconds:
-            head_weights = _fit_head(session, features, vocabulary, normaliser, train)
+            head_weights = _fit_head(session, features, vocabulary, normaliser, split.train)
             session.choose(hurried_settings(encoder.config, planned))
     model = Model(
         ModelConfig(encoder=encoder.config, head=config.head, vocabulary=vocabulary, normaliser=normaliser), encoder
@@ -139,7 +136,7 @@ def _fit_head(
     features: Features,
     vocabulary: Vocabulary,
     normaliser: Normaliser,
-    train: list[Utterance],
+    train: Table,
 ) -> dict[str, torch.Tensor]:
     """Also drops the layers above the best one, where the settings ask for that."""
     config, encoder = session.config, features.encoder
@@ -147,7 +144,7 @@ def _fit_head(
     # What suits a new language lies above the lowest third; the top has specialised in the old task.
     depths = sorted({max(1, round(layers * n / 6)) for n in (3, 4, 5, 6)}) if config.keep_layers == "best" else [layers]
     sample = sample_seconds(train, config.head_fit_seconds)
-    log.info("fitting it to %s of frozen features", spoken_duration(total_seconds(sample)))
+    log.info("fitting it to %s of frozen features", spoken_duration(sample.seconds))
     _freeze(encoder, config)
     batches = Loader(sample, encoder.geometry).one_pass(config.batch.seconds)
     fit = partial(fit_head, features, batches, depths, vocabulary, vocabulary.labels(normaliser), config.precision)

@@ -61,6 +61,8 @@ def pretrain(
         model = session.starting_model()
         if model is None or not session.resumed:
             model = _new_model(session, model)
+        else:
+            session.prepare(model.encoder)
         config = session.config
         task = Pretraining(model, config.new_parts, config.encoder_delay)
         min_frames = task.objective.min_frames
@@ -71,7 +73,7 @@ def pretrain(
 
 
 def _new_model(session: Session[PretrainConfig], source: Model | None) -> Model:
-    encoder = source.encoder if source else session.config.encoder.build()
+    encoder = session.prepare(source.encoder if source else session.config.encoder.build())
     session.choose(_settings(encoder, session.device.type, session.accelerator.num_processes))
     if source:
         session.choose(_settings_to_continue(source, session.config))

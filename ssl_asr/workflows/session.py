@@ -1,7 +1,7 @@
 """What `pretrain` and `finetune` both do around the loop."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,28 +15,33 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
 from ssl_asr.core.task import Batch
-from ssl_asr.data.corpus import total_seconds
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelTask
-from ssl_asr.nn.device import choose_precision, keep_freed_memory
+from ssl_asr.nn.device import choose_precision, keep_freed_memory, kernels_for, precision_fault
+from ssl_asr.nn.fusing import CompilingKernels
+from ssl_asr.nn.kernels import use_kernels
 from ssl_asr.training.announcement import announce
 from ssl_asr.training.budget import Clock, forward_speed
 from ssl_asr.training.config import TrainingConfig, may_change_on_resume
 from ssl_asr.training.journal import check_trackers
 from ssl_asr.training.loop import Data, Outcome, Trainer
 from ssl_asr.training.memory import fit_batch_seconds
+from ssl_asr.training.parallel import wants_shards
 from ssl_asr.training.passes import seed_everything
 from ssl_asr.training.processes import from_every_process, on_main, start_accelerator
 from ssl_asr.training.run_folder import Identity, RunFolder
+from ssl_asr.training.signals import SAVE, Signals
 from ssl_asr.workflows.datasets import Split
+from ssl_asr.workflows.sharding import mention_idle_gpus
 
 Config = TypeVar("Config", bound=TrainingConfig)
 
 _DEFAULT_MINUTES = 30
+_COMPILE_FROM_STEPS, _COMPILE_FROM_MINUTES = 2000, 10
 _BUDGET = ("steps", "minutes")
 
 
@@ -56,6 +61,9 @@ class Session(Generic[Config]):
         check_trackers(self.config.trackers)
         self.accelerator = start_accelerator()
         self.device = self.accelerator.device
+        if fault := precision_fault(self.config.precision, self.device, training=True):
+            raise UserError(f"precision: {fault}")
+        mention_idle_gpus()
         self.run = RunFolder(Path(out).expanduser())
         self.identity = Identity(command=command, request=request.values)
         self.chosen: dict[str, Any] = {}
@@ -65,11 +73,14 @@ class Session(Generic[Config]):
     def __enter__(self) -> Self:
         keep_freed_memory()
         with self._exit:  # releases the lock if this fails
+            self._exit.enter_context(Signals(SAVE))  # while preparing there is nothing to save, nor a reason to die
             stored = on_main(self.accelerator, self._open)
             self.resumed = stored is not None
             self._stored_budget = [(stored or {}).get(key) for key in _BUDGET]
             self.chosen = {key: value for key, value in (stored or {}).items() if not may_change_on_resume(key)}
-            self.chosen["precision"] = choose_precision(self.choose({}).precision, self.device)
+            if precision_fault(self.chosen.get("precision", "auto"), self.device, training=True):
+                del self.chosen["precision"]  # the run has moved to another kind of machine
+            self.choose({})
             self.choose({} if self.config.steps or self.config.minutes else {"minutes": _DEFAULT_MINUTES})
             if stored:  # it may have been lowered to fit the device
                 self.config = self.config.changed(batch=self.config.batch.changed(seconds=stored["batch.seconds"]))
@@ -109,9 +120,22 @@ class Session(Generic[Config]):
         self.clock.add(started - time.monotonic())  # downloads are not on the clock
         return load_model(folder)
 
+    def prepare(self, encoder: Encoder) -> Encoder:
+        """Moves it to the device, and settles the precision and the kernels."""
+        config, width = self.config, encoder.config.width
+        precision = choose_precision(config.precision, self.device, width, training=True)
+        self.chosen["precision"], self.config = precision, config.changed(precision=precision)
+        long_run = (config.steps or 0) >= _COMPILE_FROM_STEPS or (config.minutes or 0) >= _COMPILE_FROM_MINUTES
+        compiling = self.device.type == "cuda" and (long_run if config.compile is None else config.compile)
+        kernels = CompilingKernels() if compiling else kernels_for(precision, self.device, width)
+        if kernels.need_compiling:
+            log.info("the first step will compile for this CPU; that is needed only once")
+        use_kernels(encoder, kernels)
+        return encoder.to(self.device)
+
     def finished(self, split: Split) -> Summary | None:
         """Checks that the data is this run's. Returns the run's summary if there is nothing left to do."""
-        self.identity.data = split.digest()
+        self.identity.data = split.digest
         on_main(self.accelerator, partial(self.run.check, self.identity))
         if not (summary := on_main(self.accelerator, self.run.summary)):
             return None
@@ -143,7 +167,7 @@ class Session(Generic[Config]):
         min_frames: int = 1,
         crop_seconds: float | None = None,
         speeds: Sequence[float] = (1.0,),
-        seen: native.Seen | None = None,
+        seen: Callable[[], native.Seen] | None = None,
     ) -> Summary:
         encoder = task.to(self.device).model.encoder
         encoder.dropout, encoder.recompute_blocks = self.config.dropout, self.config.gradient_checkpointing
@@ -155,14 +179,15 @@ class Session(Generic[Config]):
         )
         if not self.resumed:
             self.choose({"encoder": encoder.config.model_dump(mode="json")})
-            if self.device.type == "cuda":  # a CPU that runs out of memory is killed, with no error to catch
+            # A CPU that runs out of memory is killed, with no error to catch; shards need less than this would try.
+            if self.device.type == "cuda" and not wants_shards(self.accelerator):
                 self._fit_batches(task, data)
         announce(self.config, task, self.accelerator.num_processes, self.device.type)
         on_main(self.accelerator, partial(self._begin, task, split))
         outcome = Trainer(task, data, self.config, self.run, self.accelerator, self.clock).train()
         problems = [*split.problems, *data.train.problems.values(), *data.dev.problems.values()]
         left_out = [str(problem) for problem in problems]
-        return on_main(self.accelerator, partial(self._finish, task, outcome, total_seconds(dev), left_out, seen))
+        return on_main(self.accelerator, partial(self._finish, task, outcome, dev.seconds, left_out, seen))
 
     def _fit_batches(self, task: ModelTask, data: Data) -> None:
         def heaviest(seconds: float) -> Batch:
@@ -179,15 +204,20 @@ class Session(Generic[Config]):
         self.run.checkpoints.require_space((self.config.checkpoint.keep + 1) * whole + (best + 1) * weights)
         self._lock()
         self.run.check(self.identity)  # another command may have come first
-        notes = {"dev.jsonl": format_manifest(split.dev)}
+        notes = {"dev.jsonl": format_manifest(list(split.dev))}
         if split.problems:
             notes["left_out.txt"] = "".join(f"{problem}\n" for problem in split.problems)
         self.run.begin(self.identity, self.config, notes)
 
     def _finish(
-        self, task: ModelTask, outcome: Outcome, dev_seconds: float, left_out: list[str], seen: native.Seen | None
+        self,
+        task: ModelTask,
+        outcome: Outcome,
+        dev_seconds: float,
+        left_out: list[str],
+        seen: Callable[[], native.Seen] | None,
     ) -> Summary:
-        native.save(task.model, self.run.staged_model, seen)
+        native.save(task.model, self.run.staged_model, seen and seen(), outcome.weights)
         state = outcome.state
         masked, frames = state.sums["masked_share"]
         summary = Summary(

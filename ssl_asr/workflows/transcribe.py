@@ -11,9 +11,11 @@ from typing import TextIO
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, atomically, require_unused
 from ssl_asr.core.log import log
+from ssl_asr.core.machine import is_main_process
 from ssl_asr.inference.recogniser import Array, Transcript
 from ssl_asr.inference.sources import sources_of
 from ssl_asr.workflows.load import load
+from ssl_asr.workflows.sharding import join_processes, transcribe_together
 
 
 def _as_text(transcript: Transcript, alone: bool) -> str:
@@ -50,12 +52,15 @@ def transcribe(
     _require_any([source.error for source in sources])
     transcripts = []
     with ExitStack() as stack:
-        stream = None if isinstance(out, str | os.PathLike) else out
-        if path:
+        join_processes()
+        stream = out if is_main_process() and not isinstance(out, str | os.PathLike) else None
+        if path and is_main_process():
             stream = stack.enter_context(
                 stack.enter_context(atomically(path)).open("w", encoding="utf-8", errors="replace")
             )
-        for transcript in load(model, precision=precision).transcribe_each(sources, show_progress=path is not None):
+        for transcript in transcribe_together(
+            load(model, precision=precision), sources, show_progress=path is not None
+        ):
             transcripts.append(transcript)
             if transcript.error and len(sources) > 1:
                 log.warning("%s", transcript.error)

@@ -1,0 +1,72 @@
+"""Decoding ahead of the device."""
+
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from ssl_asr.core.machine import usable_cores
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+_MOST_WORKERS = 12
+
+
+def default_workers(device: torch.device) -> int:
+    """None on a CPU, whose cores are all busy. For a GPU, this process's other cores."""
+    return 0 if device.type == "cpu" else min(_MOST_WORKERS, max(1, usable_cores() - 1))
+
+
+def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int) -> Iterator[Loaded]:
+    """`map`, with threads working ahead. The decoders and the resampler release the interpreter's lock."""
+    if not workers:
+        yield from map(load, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Loaded]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _Calls(Dataset[Loaded], Generic[Item, Loaded]):
+    def __init__(self, load: Callable[[Item], Loaded]) -> None:
+        self.load = load
+
+    def __getitem__(self, index: Item) -> Loaded:
+        return self.load(index)
+
+
+def _leave_signals_to_the_parent(worker: int) -> None:
+    """A terminal or a scheduler signals the whole group, and the parent needs its workers to finish the step."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def in_processes(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, pin: bool) -> Iterator[Loaded]:
+    """`map`, with forked processes working ahead. Unlike threads, they take no time from the one that feeds a GPU."""
+    if not workers:
+        yield from map(load, items)
+        return
+    yield from DataLoader(
+        _Calls(load),
+        batch_size=None,
+        sampler=items,
+        num_workers=workers,
+        collate_fn=lambda loaded: loaded,
+        pin_memory=pin,
+        worker_init_fn=_leave_signals_to_the_parent,
+        multiprocessing_context="fork",
+        prefetch_factor=1,
+    )

@@ -1,0 +1,94 @@
+"""The operations that take an encoder's time. A faster path replaces some of them, never the modules."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssl_asr.core.frames import Packing
+from ssl_asr.nn.attention import self_attention
+from ssl_asr.nn.convolution import grouped_convolution, strided_convolution
+from ssl_asr.nn.random import dropout
+
+Derived = TypeVar("Derived")
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+
+#: With fewer rows, BLAS switches to kernels that round differently. Twelve layers turn that into 1e-3 in the logits.
+MIN_ROWS = 16
+
+
+class Kernels:
+    """torch's own, for any device and precision. No row's result depends on how many rows come with it."""
+
+    def __init__(self, weights_are_final: bool = False) -> None:
+        self.weights_are_final = weights_are_final
+        self._derived: dict[Tensor, Any] = {}
+
+    def derived(self, weight: Tensor, derive: Callable[[Tensor], Derived]) -> Derived:
+        """`derive(weight)`, worked out only once if the weights are final. It is never saved."""
+        if not self.weights_are_final:
+            return derive(weight)
+        if weight not in self._derived:
+            self._derived[weight] = derive(weight)
+        return cast(Derived, self._derived[weight])
+
+    @property
+    def need_compiling(self) -> bool:
+        """Whether their first use will wait for a compiler."""
+        return False
+
+    def fused(self, function: Function) -> Function:
+        """`function`, or a compiled form of it. It must treat all rows alike."""
+        return function
+
+    def linear(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if not values.is_cpu or len(values) >= MIN_ROWS:
+            return F.linear(values, weight, bias)
+        return F.linear(F.pad(values, (0, 0, 0, MIN_ROWS - len(values))), weight, bias)[: len(values)]
+
+    def strided_convolution(self, values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+        return strided_convolution(values, weight, bias, stride)
+
+    def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor) -> Tensor:
+        # Half a kernel of zeros between utterances is the padding that each would get alone.
+        gap = weight.shape[-1] // 2
+        slots = [length + gap for length in packing.lengths]
+        rows = packing.rows_in(slots)
+        spaced = values.new_zeros(sum(slots) - gap, values.shape[1]).index_copy_(0, rows, values)
+        return grouped_convolution(spaced, weight).index_select(0, rows)
+
+    def gelu(self, values: Tensor, dropout_rate: float = 0.0) -> Tensor:
+        return dropout(F.gelu(values), dropout_rate)
+
+    def self_attention(self, qkv: Tensor, packing: Packing, dropout_rate: float) -> Tensor:
+        return self_attention(qkv, packing, dropout_rate)
+
+
+class UsesKernels(nn.Module):
+    kernels = Kernels()
+
+
+def use_kernels(model: nn.Module, kernels: Kernels) -> None:
+    for module in model.modules():
+        if isinstance(module, UsesKernels):
+            module.kernels = kernels
+
+
+class Linear(nn.Linear, UsesKernels):
+    def forward(self, input: Tensor) -> Tensor:
+        return self.kernels.linear(input, self.weight, self.bias)
+
+
+class StridedConvolution(UsesKernels):
+    """An unpadded convolution, with its weight stored as [outputs, kernel, inputs]."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, bias: bool) -> None:
+        super().__init__()
+        self.stride = stride
+        self.weight = nn.Parameter(torch.empty(outputs, kernel, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.kernels.strided_convolution(values, self.weight, self.bias, self.stride)

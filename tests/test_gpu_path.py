@@ -1,0 +1,119 @@
+"""What runs only on a GPU, as far as a machine without one can take it.
+
+Tensors on the `meta` device follow the GPU's branches, and raise an error wherever the host would have to wait.
+"""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import SMALL, batch_of, read_jsonl, small_encoder
+from test_contracts import OBJECTIVES, TEXTS
+from torch.testing import assert_close
+
+import ssl_asr
+from ssl_asr.core.frames import Packing
+from ssl_asr.core.task import Ratio
+from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.models.model import Model, ModelConfig
+from ssl_asr.models.pretraining import Pretraining
+from ssl_asr.nn import attention
+from ssl_asr.nn.fusing import CompilingKernels
+from ssl_asr.nn.kernels import use_kernels
+from ssl_asr.training import loop
+from ssl_asr.training.config import OptimizerConfig
+from ssl_asr.training.optimizer import Optimizer
+from ssl_asr.training.tally import Tally
+from ssl_asr.workflows import sharding
+
+META = torch.device("meta")
+NOISY = DropoutConfig(input=0.1, hidden=0.1, attention=0.1, activation=0.1)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("front_end", [{"kind": "waveform", "channels": [8] * 7}, {"kind": "log_mel", "width": 16}])
+@pytest.mark.parametrize("kind", OBJECTIVES)
+def test_a_step_never_reads_from_the_device(kind, front_end, monkeypatch):
+    monkeypatch.setattr(attention, "can_use_flash", lambda *_: True)
+    encoder, tally = small_encoder(front_end=front_end), Tally()
+    encoder.dropout = NOISY
+    task = Pretraining(Model(ModelConfig(encoder=encoder.config, objective=kind()), encoder)).to(META)
+    optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(), "fp16")
+    monkeypatch.setattr(optimizer.adamw, "step", lambda: None)  # torch's fused kernel refuses this device
+    loss = task(batch_of(TEXTS).to(META), 0.5)
+    (loss.total * optimizer.loss_scale).backward()
+    assert all(parameter.grad is not None for parameter in task.parameters())
+    tally.add({"loss": Ratio(loss.total, loss.count), **loss.statistics})
+    norm = optimizer.step(0.5, 1 / tally.over_processes(META)["loss"][1])
+    with pytest.raises(RuntimeError, match="meta"):
+        norm.item()
+
+
+def test_flash_attention_gets_each_sequences_rows(monkeypatch):
+    def by_its_documentation(query, key, value, starts_q, starts_k, most_q, most_k, rate, causal, debug):
+        assert (starts_q.dtype, most_q, most_k, rate, causal) == (torch.int32, 9, 9, 0.0, False)
+        parts = (x.tensor_split(s[1:-1].tolist()) for x, s in [(query, starts_q), (key, starts_k), (value, starts_k)])
+        attended = (
+            F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in one)) for one in zip(*parts, strict=True)
+        )
+        return [torch.cat([one.transpose(0, 1) for one in attended])]
+
+    qkv, packing = torch.randn(14, 3, 2, 8), Packing([4, 9, 1], torch.device("cpu"))
+    expected = attention.self_attention(qkv, packing, 0.0)
+    monkeypatch.setattr(attention, "can_use_flash", lambda *_: True)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", by_its_documentation, raising=False)
+    assert_close(attention.self_attention(qkv, packing, 0.0), expected)
+
+
+def test_one_compiled_graph_serves_every_block_and_batch():
+    graphs, encoder = [], small_encoder(layers=3).to(META)
+    encoder.dropout = NOISY
+    torch.compiler.reset()
+    use_kernels(encoder, CompilingKernels(lambda graph, inputs: graphs.append(graph) or graph))
+    for texts in (TEXTS, TEXTS[:1], TEXTS[1:], 3 * TEXTS):
+        encoder.encode(batch_of(texts).to(META).waveforms).output.values.sum().backward()
+    assert len(graphs) == 1
+
+
+def test_without_a_compiler_the_result_is_the_same():
+    def missing(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    encoder, waveforms = small_encoder(), batch_of(TEXTS).waveforms
+    expected = encoder.encode(waveforms).output.values
+    torch.compiler.reset()
+    use_kernels(encoder, CompilingKernels(missing))
+    assert torch.equal(encoder.encode(waveforms).output.values, expected)
+
+
+def test_late_figures_and_workers_change_nothing(corpus, tmp_path, monkeypatch):
+    settings = SMALL | {"validation.every_steps": 5, "checkpoint.every_steps": 7}
+    ssl_asr.pretrain(corpus, tmp_path / "cpu", steps=16, overrides=settings)
+    monkeypatch.setattr(loop, "steps_ahead", lambda device: 1)
+    ssl_asr.pretrain(corpus, tmp_path / "gpu", steps=16, overrides=settings | {"batch.workers": 2})
+    for name in ("metrics.jsonl", "validation.jsonl"):
+        cpu, gpu = ([line | {"seconds": 0} for line in read_jsonl(tmp_path / run / name)] for run in ("cpu", "gpu"))
+        assert cpu == gpu
+
+
+def test_late_news_of_the_clock_still_ends_the_schedule(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "steps_ahead", lambda device: 1)
+    summary = ssl_asr.finetune(corpus, tmp_path, minutes=0.12, overrides=SMALL)
+    lines = read_jsonl(tmp_path / "metrics.jsonl")
+    assert [line["step"] for line in lines] == list(range(1, summary.steps + 1))
+    assert lines[-1]["lr"] < max(line["lr"] for line in lines) / 3
+
+
+def test_idle_gpus_are_mentioned_with_the_command_that_uses_them(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr("sys.argv", ["/bin/ssl-asr", "pretrain", "--audio", "my audio"])
+    sharding.mention_idle_gpus()
+    expected = "accelerate launch --multi_gpu --num_processes 4 -m ssl_asr pretrain --audio 'my audio'"
+    assert expected in capsys.readouterr().err
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_on_a_gpu_a_model_learns_compiled(precision, corpus, unseen, tmp_path):
+    settings = SMALL | {"precision": precision, "compile": True, "optimizer.lr": 1e-2, "dropout.attention": 0.1}
+    ssl_asr.finetune(corpus, tmp_path, steps=250, overrides=settings)
+    assert ssl_asr.evaluate(tmp_path, unseen, precision=precision).wer < 10
