@@ -3,6 +3,8 @@
 Tensors on the `meta` device follow the GPU's branches, and raise an error wherever the host would have to wait.
 """
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -30,9 +32,16 @@ NOISY = DropoutConfig(input=0.1, hidden=0.1, attention=0.1, activation=0.1)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.fixture
+def meta(monkeypatch):
+    """autocast does not know this device."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+
+
 @pytest.mark.parametrize("front_end", [{"kind": "waveform", "channels": [8] * 7}, {"kind": "log_mel", "width": 16}])
 @pytest.mark.parametrize("kind", OBJECTIVES)
-def test_a_step_never_reads_from_the_device(kind, front_end, monkeypatch):
+def test_a_step_never_reads_from_the_device(kind, front_end, meta, monkeypatch):
     monkeypatch.setattr(attention, "can_use_flash", lambda *_: True)
     encoder, tally = small_encoder(front_end=front_end), Tally()
     encoder.dropout = NOISY
@@ -64,7 +73,7 @@ def test_flash_attention_gets_each_sequences_rows(monkeypatch):
     assert_close(attention.self_attention(qkv, packing, 0.0), expected)
 
 
-def test_one_compiled_graph_serves_every_block_and_batch():
+def test_one_compiled_graph_serves_every_block_and_batch(meta):
     graphs, encoder = [], small_encoder(layers=3).to(META)
     encoder.dropout = NOISY
     torch.compiler.reset()

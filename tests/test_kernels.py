@@ -216,7 +216,7 @@ def test_the_tile_compiles_for_other_cpus(cpu, features, register, for_int16, fo
             kinds = f"void(int32[:, ::1], {{cell}}[:, ::1], {{cell}}[:, ::1], int32[:, ::1])"
             tile = numba.njit(kinds)(lambda sums, left, right, starts: add_tile(sums, left, right, starts))
             count = len(re.findall(rf"({{name}})\s.*%{register}", tile.inspect_asm(tile.signatures[0])))
-            assert count >= ROWS * COLUMNS // { {'zmm': 16, 'ymm': 8}[register]}, (name, count)
+            assert count >= ROWS * COLUMNS // { {"zmm": 16, "ymm": 8}[register] }, (name, count)
     """
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     done = subprocess.run([sys.executable, "-c", f"if True:{program}"], env=environment, capture_output=True, text=True)

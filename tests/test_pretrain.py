@@ -16,7 +16,8 @@ from ssl_asr.workflows import datasets
 def test_it_learns_and_its_schedules_span_the_run(corpus, unseen, tmp_path):
     summary = ssl_asr.pretrain(corpus.parent, tmp_path, dev=unseen, steps=120, overrides=SMALL)
     lines, checks = read_jsonl(tmp_path / "metrics.jsonl"), read_jsonl(tmp_path / "validation.jsonl")
-    assert checks[-1]["accuracy"] > max(0.15, 3 * checks[0]["accuracy"])
+    assert checks[-1]["accuracy"] > max(0.15, 2 * checks[0]["accuracy"])
+    assert checks[-1]["loss"] < checks[0]["loss"] - 0.3
     assert (lines[0]["temperature"], lines[-1]["temperature"]) == pytest.approx((2, 0.5), abs=0.02)
     rates = [line["lr"] for line in lines]
     assert 8 <= np.argmax(rates) <= 10

@@ -161,7 +161,7 @@ def test_the_slurm_script_trains_on_two_hosts(launch_file, two_hosts, corpus, tm
     hosts = " ".join(two_hosts)
     stand_ins = {
         "scontrol": "echo 192.0.2.1; echo 192.0.2.2",
-        "srun": f'shift 2; n=0; for host in {hosts}; do SLURM_NODEID=$((n++)) ip netns exec $host "$@" & done; '
+        "srun": f'shift 2; n=0; for host in {hosts}; do SLURM_NODEID=$n ip netns exec $host "$@" & n=1; done; '
         "wait -n && wait -n",
     }
     for name, body in stand_ins.items():
@@ -176,7 +176,7 @@ def test_the_slurm_script_trains_on_two_hosts(launch_file, two_hosts, corpus, tm
     settings = SMALL | {"optimizer.lr": 1e-4}
     script = ["bash", LAUNCH_FILES / "slurm.sbatch", LAUNCH_FILES / f"{launch_file}.yaml", tmp_path / "two hosts"]
     call = ["pretrain", "--audio", corpus, "--steps", "6", *as_arguments(settings)]
-    done = subprocess.run([*script, *call], env=environment, capture_output=True, text=True, timeout=240)
+    done = subprocess.run([*script, *call], env=environment, capture_output=True, text=True, timeout=45)
     assert done.returncode == 0, done.stderr
     assert "on 2 x cpu" in done.stderr
     ssl_asr.pretrain(corpus, tmp_path / "alone", steps=6, overrides=settings)

@@ -41,7 +41,7 @@ class Optimizer:
         All of that is decided on the device, so the host never waits for it.
         """
         gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = gradient_scale * whole(torch.nn.utils.get_total_norm(gradients, foreach=True))
+        norm = gradient_scale * whole(torch.nn.utils.get_total_norm(gradients))
         factor, finite = gradient_scale * (self.config.clip_norm / (norm + 1e-6)).clamp(max=1), norm.isfinite()
         for group in self.adamw.param_groups:
             own_progress = (progress - group["delay"]) / (1 - group["delay"])

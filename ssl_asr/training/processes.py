@@ -1,13 +1,16 @@
 """One process or several, through Accelerate."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import TypeVar
 
+import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list, gather_object
 
 from ssl_asr.core.errors import TrainingError, UserError
+from ssl_asr.core.machine import usable_cores
 from ssl_asr.nn.device import default_device
 
 Result = TypeVar("Result")
@@ -21,7 +24,10 @@ def start_accelerator() -> Accelerator:
         InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=24)),
     ]
     # Accelerate fixes its precision once for the life of a process, and a Python session may hold many runs.
-    return Accelerator(cpu=default_device().type == "cpu", mixed_precision="no", kwargs_handlers=handlers)
+    accelerator = Accelerator(cpu=default_device().type == "cpu", mixed_precision="no", kwargs_handlers=handlers)
+    if "OMP_NUM_THREADS" not in os.environ:  # Accelerate shares out the whole machine's cores, whatever the affinity
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    return accelerator
 
 
 def on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result:

@@ -33,18 +33,18 @@ _ONE_AT_A_TIME = threading.Lock()  # without OpenMP, numba's own pool aborts on 
 
 def helper(function: Function) -> Function:
     """For a function that kernels call. It cannot allocate, and so spends no time on counting references."""
-    return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
 def task(function: Function) -> Function:
     """For one that allocates or returns an array."""
-    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
 def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """For a function that Python calls. Its `prange` runs on as many threads as torch uses."""
     function.__qualname__ += _VERSION
-    compiled: Any = numba.njit(function, parallel=dict(_LOOPS_ONLY), nogil=True, **_OPTIONS)
+    compiled: Any = numba.njit(function, parallel=dict(_LOOPS_ONLY), nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     with suppress(RuntimeError):  # no folder can be written to
         compiled.enable_caching()
 
