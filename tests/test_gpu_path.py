@@ -47,7 +47,9 @@ def test_a_step_never_reads_from_the_device(kind, front_end, meta, monkeypatch):
     encoder.dropout = NOISY
     task = Pretraining(Model(ModelConfig(encoder=encoder.config, objective=kind()), encoder)).to(META)
     optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(), "fp16")
-    monkeypatch.setattr(optimizer.adamw, "step", lambda: None)  # torch's fused kernel refuses this device
+    monkeypatch.setattr(
+        "ssl_asr.training.optimizer.adamw", lambda **_: None
+    )  # torch's fused kernel refuses this device
     loss = task(batch_of(TEXTS).to(META), 0.5)
     (loss.total * optimizer.loss_scale).backward()
     assert all(parameter.grad is not None for parameter in task.parameters())

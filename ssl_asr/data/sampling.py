@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.table import Table
+
+_DRAWS_AT_A_TIME = 4096
 
 
 class Clip(NamedTuple):
@@ -68,19 +70,25 @@ class Sampler:
     speeds: Sequence[float] = (1.0,)
 
     def clips(self, start: int = 0) -> Iterator[Clip]:
-        lengths = np.round(self.utterances.durations * SAMPLE_RATE).astype(int)
-        kept = lengths if self.crop_seconds is None else np.minimum(lengths, round(self.crop_seconds * SAMPLE_RATE))
         # A long utterance gives as many random crops as would cover it.
-        owners = np.repeat(np.arange(len(lengths)), np.round(lengths / kept).astype(int))
-        first_epoch, skip = divmod(start, len(owners))
+        crops = np.maximum(1, np.round(self.utterances.durations / (self.crop_seconds or np.inf))).astype(np.int32)
+        first_epoch, skip = divmod(start, int(crops.sum()))
         for epoch in count(first_epoch):
-            generator = np.random.default_rng([self.seed, epoch])
-            order = generator.permutation(owners)
-            firsts = self.stride * generator.integers((lengths - kept)[order] // self.stride + 1)
-            speeds = generator.choice(self.speeds, len(order))
-            for index, first, speed in zip(order[skip:], firsts[skip:], speeds[skip:], strict=True):
-                yield Clip(self.utterances[index], int(first), int(kept[index]), float(speed))
+            order = np.repeat(np.arange(len(crops), dtype=np.int32), crops)
+            np.random.default_rng([self.seed, epoch]).shuffle(order)
+            for block in range(skip - skip % _DRAWS_AT_A_TIME, len(order), _DRAWS_AT_A_TIME):
+                indices = order[block : block + _DRAWS_AT_A_TIME]
+                draws = np.random.default_rng([self.seed, epoch, 1 + block]).random((len(indices), 2))
+                for index, (place, speed) in islice(zip(indices, draws, strict=True), max(0, skip - block), None):
+                    yield self._clip(index, place, self.speeds[int(speed * len(self.speeds))])
             skip = 0
+
+    def _clip(self, index: int, place: float, speed: float) -> Clip:
+        """`place`, from 0 to 1, picks the crop."""
+        whole = Clip.whole(self.utterances[index])
+        length = min(whole.length, round(self.crop_seconds * SAMPLE_RATE)) if self.crop_seconds else whole.length
+        first = self.stride * int(place * ((whole.length - length) // self.stride + 1))
+        return Clip(whole.utterance, first, length, speed)
 
     def updates(self, start: int, batch_seconds: float, update_seconds: float) -> Iterator[Update]:
         parts = batches_in_update(batch_seconds, update_seconds)
@@ -92,9 +100,7 @@ class Sampler:
 
     def heaviest_batch(self, seconds: float) -> list[Clip]:
         """The longest clips at the slowest speed: no batch needs more memory."""
-        longest = map(self.utterances.__getitem__, np.argsort(-self.utterances.durations))
-        limit = math.inf if self.crop_seconds is None else round(self.crop_seconds * SAMPLE_RATE)
-        clips = (Clip(u, 0, int(min(limit, Clip.whole(u).length)), min(self.speeds)) for u in longest)
+        clips = (self._clip(index, 0, min(self.speeds)) for index in np.argsort(-self.utterances.durations))
         batches = fill_batches(clips, seconds)
         full = next(batches)
         return full + next(batches, [])[: int(sum(clip.seconds for clip in full) < 0.9 * seconds)]

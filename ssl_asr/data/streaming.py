@@ -14,8 +14,8 @@ from ssl_asr.data.reading import is_audio_file, measured, read_corpus
 
 #: From a longer manifest, durations are taken on trust: opening a million files would take many minutes.
 MOST_LINES_CHECKED = 50_000
-_SAMPLE_SPACING, _SAMPLE_SIZE = 101, 500
-_BLOCK = 8192
+_SAMPLE_SPACING, _SAMPLE_SIZE = 128, 500
+_BLOCK = 512  # few enough to be gone before the garbage collector takes them for lasting objects
 
 
 def _is_long_manifest(path: Path) -> bool:

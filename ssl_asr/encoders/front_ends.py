@@ -21,7 +21,8 @@ from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
-_CPU_CHUNK_FRAMES = 16 * MIN_ROWS
+# In training each chunk has a cost of its own, in the weights and their gradients.
+_CPU_CHUNK_FRAMES, _CPU_CHUNK_FRAMES_TO_RECOGNISE = 16 * MIN_ROWS, 4 * MIN_ROWS
 
 
 class WaveformConfig(Settings):
@@ -116,7 +117,8 @@ class WaveformFrontEnd(UsesKernels):
         patches = patches.unflatten(0, (sum(signal.blocks), -1))  # [blocks, patches in a block, kernel]
         folded = self._fold_group_norm(patches, signal) if config.norm == "group" else None
 
-        size = _CPU_CHUNK_FRAMES if patches.is_cpu else len(patches)
+        on_cpu = _CPU_CHUNK_FRAMES_TO_RECOGNISE if self.kernels.weights_are_final else _CPU_CHUNK_FRAMES
+        size = on_cpu if patches.is_cpu else len(patches)
         owner = Packing(signal.blocks, patches.device).owner
         chunks = []
         for start in range(0, len(patches) - signal.overlap, size):

@@ -28,8 +28,8 @@ from ssl_asr.nn.device import (
     choose_precision,
     default_device,
     fastest_float,
-    keep_freed_memory,
     kernels_for,
+    steady_memory,
 )
 from ssl_asr.nn.kernels import StridedConvolution, use_kernels
 
@@ -64,7 +64,7 @@ class Recogniser:
         """Takes the model over: it moves to the device, and its matrices to the precision."""
         assert model.head is not None
         assert model.config.vocabulary is not None
-        keep_freed_memory()
+        steady_memory()
         self.device = default_device()
         self.encoder, self.head = model.to(self.device).eval().requires_grad_(False).encoder, model.head
         self.vocabulary, self.normaliser = model.config.vocabulary, model.config.normaliser

@@ -71,8 +71,13 @@ def grouped_convolution(values: Tensor, weight: Tensor) -> Tensor:
 
 def fourier_filters(weight: Tensor) -> Tensor:
     """[channels, group width, kernel] -> [kernel + 1 bins, groups, in, out]"""
-    spectra: Tensor = torch.fft.rfft(weight, 2 * weight.shape[2]).unflatten(0, (-1, weight.shape[1]))
-    return spectra.permute(3, 0, 2, 1).conj().contiguous()
+    _, width, kernel = weight.shape
+    # As a matrix product: it lands in the order wanted, and its gradient is far cheaper than `rfft`'s.
+    angles = torch.outer(torch.arange(kernel + 1), torch.arange(kernel)).double() * (torch.pi / kernel)
+    filters = weight.unflatten(0, (-1, width)).transpose(1, 2).reshape(-1, kernel).T
+    with torch.autocast("cpu", enabled=False):
+        spectra = torch.complex(angles.cos().float() @ filters, angles.sin().float() @ filters)
+    return spectra.view(kernel + 1, -1, width, width)
 
 
 def fourier_convolution(values: Tensor, filters: Tensor) -> Tensor:

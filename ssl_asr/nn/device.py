@@ -1,6 +1,7 @@
 """What the machine is good at."""
 
 import ctypes
+import os
 import platform
 from typing import Literal, cast, get_args
 
@@ -75,8 +76,10 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, HALF_TYPES.get(precision, torch.bfloat16), enabled=precision in HALF_TYPES)
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from handing large blocks back to the system, only to fault them in again next step."""
+def steady_memory() -> None:
+    """Keeps memory from being given back and faulted in again each step, and from creeping up over many."""
+    # oneDNN would keep a kernel for each of the last 1,024 shapes, and packed batches never repeat theirs.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         libc = ctypes.CDLL(None)

@@ -1,9 +1,11 @@
 """AdamW under a schedule, with clipping and loss scaling."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from ssl_asr.core.task import ParameterGroup
 from ssl_asr.nn.device import Precision
@@ -19,51 +21,82 @@ def rate_share(progress: float, config: OptimizerConfig) -> float:
     return max(0.0, min(rising, 1.0, (1 - progress) / (1 - config.warmup - config.hold)))
 
 
+class _Trained(NamedTuple):
+    parameter: Tensor
+    state: dict[str, Tensor]
+
+
+class _Group(NamedTuple):
+    members: list[_Trained]
+    weight_decay: float
+    rate_scale: float
+    delay: float
+
+
+def _with_state(parameter: Tensor) -> _Trained:
+    moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+    return _Trained(parameter, moments | {"step": torch.zeros((), device=parameter.device)})
+
+
 class Optimizer:
+    """On torch's functional AdamW: its class would import the compiler, which takes 100 MB and two seconds."""
+
     def __init__(self, groups: Iterable[ParameterGroup], config: OptimizerConfig, precision: Precision) -> None:
         self.config = config
-        settings = [
-            {"params": parameters, "weight_decay": decay, "scale": group.rate_scale, "delay": group.delay}
+        self._groups = [
+            _Group(list(map(_with_state, parameters)), decay, group.rate_scale, group.delay)
             for group in groups
             # Biases and norms do not decay.
             for is_matrix, decay in ((True, config.weight_decay), (False, 0.0))
             if (parameters := [p for p in group.parameters if (max(p.shape) < p.numel()) == is_matrix])
         ]
-        self.adamw = torch.optim.AdamW(settings, config.lr, config.betas, config.eps, fused=True)
-        self.parameters: list[Tensor] = [p for group in self.adamw.param_groups for p in group["params"]]
+        self._all = [trained for group in self._groups for trained in group.members]
         self._scales_loss = precision == "fp16"
         #: What the loss is to be multiplied by, so that fp16 gradients stay in range.
-        self.loss_scale = torch.full((), 2.0**12 if self._scales_loss else 1.0, device=self.parameters[0].device)
+        self.loss_scale = torch.full((), 2.0**12 if self._scales_loss else 1.0, device=self._all[0].parameter.device)
 
+    @torch.no_grad()
     def step(self, progress: float, gradient_scale: Tensor) -> Tensor:
         """Applies the gradients, times `gradient_scale`, unless they are not finite. Returns their norm.
 
         All of that is decided on the device, so the host never waits for it.
         """
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        gradients = [parameter.grad for parameter, _ in self._all if parameter.grad is not None]
         norm = gradient_scale * whole(torch.nn.utils.get_total_norm(gradients))
         factor, finite = gradient_scale * (self.config.clip_norm / (norm + 1e-6)).clamp(max=1), norm.isfinite()
-        for group in self.adamw.param_groups:
-            own_progress = (progress - group["delay"]) / (1 - group["delay"])
-            group["lr"] = self.config.lr * group["scale"] * rate_share(own_progress, self.config)
-        # A fused optimiser reads these two, as it does from `torch.GradScaler`.
-        vars(self.adamw).update(grad_scale=factor.reciprocal().float(), found_inf=(~finite).float())
-        self.adamw.step()
-        self.adamw.zero_grad()
+        for group in self._groups:
+            self._update(group, progress, factor.reciprocal().float(), (~finite).float())
+        for parameter, _ in self._all:
+            parameter.grad = None
         if self._scales_loss:
             self.loss_scale = self.loss_scale * torch.where(finite, _LOSS_SCALE_GROWTH, 0.5)
         return norm
 
+    def _update(self, group: _Group, progress: float, divisor: Tensor, skip: Tensor) -> None:
+        config, used = self.config, [(p, p.grad, state) for p, state in group.members if p.grad is not None]
+        adamw(
+            params=[parameter for parameter, _, _ in used],
+            grads=[gradient for _, gradient, _ in used],
+            exp_avgs=[state["exp_avg"] for _, _, state in used],
+            exp_avg_sqs=[state["exp_avg_sq"] for _, _, state in used],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for _, _, state in used],
+            fused=True,
+            grad_scale=divisor,
+            found_inf=skip,
+            lr=config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config),
+            beta1=config.betas[0],
+            beta2=config.betas[1],
+            weight_decay=group.weight_decay,
+            eps=config.eps,
+            amsgrad=False,
+            maximize=False,
+        )
+
     def state(self) -> dict[str, Tensor]:
-        moments = self.adamw.state_dict()["state"]
-        named = {f"{index}.{key}": value for index in sorted(moments) for key, value in moments[index].items()}
+        named = {f"{index}.{key}": value for index, (_, state) in enumerate(self._all) for key, value in state.items()}
         return named | {"loss_scale": self.loss_scale}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        moments: dict[int, dict[str, Tensor]] = {}
-        for name, value in state.items():
-            index, _, key = name.partition(".")
-            if key:  # cloned off the mapped file, which will be pruned
-                moments.setdefault(int(index), {})[key] = placed_like(value.clone(), self.parameters[int(index)])
-        self.adamw.load_state_dict({**self.adamw.state_dict(), "state": moments})
-        self.loss_scale.copy_(state["loss_scale"])
+        for name, own in self.state().items():
+            own.copy_(placed_like(state[name], own))

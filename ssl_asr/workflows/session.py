@@ -21,7 +21,7 @@ from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelTask
-from ssl_asr.nn.device import choose_precision, keep_freed_memory, kernels_for, precision_fault
+from ssl_asr.nn.device import choose_precision, kernels_for, precision_fault, steady_memory
 from ssl_asr.nn.fusing import CompilingKernels
 from ssl_asr.nn.kernels import use_kernels
 from ssl_asr.training.announcement import announce
@@ -71,7 +71,7 @@ class Session(Generic[Config]):
         self._locked = False
 
     def __enter__(self) -> Self:
-        keep_freed_memory()
+        steady_memory()
         with self._exit:  # releases the lock if this fails
             self._exit.enter_context(Signals(SAVE))  # while preparing there is nothing to save, nor a reason to die
             stored = on_main(self.accelerator, self._open)

@@ -32,11 +32,19 @@ def _add_product(sums: Array, left: Array, right: Array, rows: int, steps: int, 
 
 
 @helper
-def _product(sums: Array, left: Array, right: Array, rows: int, steps: int, columns: int) -> None:
+def _clear(sums: Array, rows: int) -> None:
     for row in range(rows):
         for column in range(sums.shape[1]):
             sums[row, column] = 0
-    _add_product(sums, left, right, rows, steps, columns)
+
+
+@helper
+def _dot_products(sums: Array, rows: Array, count: int, panels: Array) -> None:
+    """Of `count` rows with every line of the panels."""
+    _clear(sums, count)
+    for panel in range(len(panels)):
+        for row in range(0, count, ROWS):
+            add_tile(sums[row:, panel * COLUMNS :], rows[row:].T, panels[panel], None)
 
 
 @helper
@@ -56,13 +64,14 @@ def _head(source: Array, origin: int, width: int) -> Array:
 
 
 @task
-def _transposed(source: Array, rows: int, width: int, factor: Any) -> Array:
-    across = _zeros(width, rows)
-    for first in range(0, rows, 16):
+def _in_panels(head: Array, rows: int, width: int, factor: Any) -> Array:
+    panels = np.empty((-(-rows // COLUMNS), width, COLUMNS), f32)
+    for panel in range(len(panels)):
+        source = head[panel * COLUMNS :]
         for column in range(width):
-            for row in range(16):
-                across[column][first:][row] = source[first:][row, column] * factor
-    return across
+            for place in range(COLUMNS):
+                panels[panel, column, place] = source[place, column] * factor
+    return panels
 
 
 @helper
@@ -91,15 +100,16 @@ def _attend(qkv: Array, output: Array, shifts: Array, at: int, width: int, rate:
     """One sequence's head that begins at column `at`."""
     time, part = output.shape
     queries, keys, values = _head(qkv, at, width), _head(qkv, part + at, width), _head(qkv, 2 * part + at, width)
-    keys_across = _transposed(keys, time, width, f32(width**-0.5) * LOG2_E)
+    key_panels = _in_panels(keys, time, width, f32(width**-0.5) * LOG2_E)
     scores, mixed, totals = _zeros(_QUERIES, time), _zeros(_QUERIES, width), np.empty(_QUERIES, f32)
     for first in range(0, time, _QUERIES):
         count = min(_QUERIES, time - first)
-        _product(scores, queries[first:].T, keys_across, count, width, time)
+        _dot_products(scores, queries[first:], count, key_panels)
         for row in range(count):
             top, totals[row] = _softmax(scores[row][:time], rate, noise(key, first + row))
             shifts[first + row] = top + np.log2(totals[row])
-        _product(mixed, scores.T, values, count, time, width)
+        _clear(mixed, count)
+        _add_product(mixed, scores.T, values, count, time, width)
         for row in range(count):
             _copy(output[first + row :], at, mixed[row:], 0, 1, width, f32(1) / totals[row])
 
@@ -111,16 +121,16 @@ def _attend_backward(
     time, part = output.shape
     queries, keys, values = _head(qkv, at, width), _head(qkv, part + at, width), _head(qkv, 2 * part + at, width)
     mixed, to_mixed, scale = _head(output, at, width), _head(gradient, at, width), f32(width**-0.5)
-    keys_across, values_across = (
-        _transposed(keys, time, width, scale * LOG2_E),
-        _transposed(values, time, width, f32(1)),
+    key_panels, value_panels = (
+        _in_panels(keys, time, width, scale * LOG2_E),
+        _in_panels(values, time, width, f32(1)),
     )
     scores, slopes = _zeros(_QUERIES, time), _zeros(_QUERIES, time)
     to_queries, to_keys, to_values = _zeros(time, width), _zeros(time, width), _zeros(time, width)
     for first in range(0, time, _QUERIES):
         count = min(_QUERIES, time - first)
-        _product(scores, queries[first:].T, keys_across, count, width, time)
-        _product(slopes, to_mixed[first:].T, values_across, count, width, time)
+        _dot_products(scores, queries[first:], count, key_panels)
+        _dot_products(slopes, to_mixed[first:], count, value_panels)
         for row in range(count):
             mean_slope, row_key = f32(0), noise(key, first + row)
             for column in range(width):
