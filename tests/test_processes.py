@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 import torch
 from helpers import QUICK, SMALL, as_arguments, command, read_jsonl, run, save_with_processor, transformers_model
@@ -132,6 +133,18 @@ def test_sigusr1_saves_and_goes_on_and_workers_outlast_a_signal_to_the_group(cor
         errors = process.communicate(timeout=60)[1]
     assert 3 <= saved < 2000  # where the first validation would have saved one
     assert (process.returncode, "Traceback" in errors) == (128 + signal.SIGTERM, False)
+
+
+def test_a_run_that_loses_a_worker_ends_rather_than_hangs(corpus, tmp_path):
+    call = command(*arguments("finetune", corpus, tmp_path, 100_000, SMALL | {"batch.workers": 2}))
+    process = subprocess.Popen(call, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_until(process, lambda: steps_done(tmp_path) >= 3)
+        psutil.Process(process.pid).children()[0].kill()
+        assert "worker" in process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 1
 
 
 def test_recognition_shards_over_processes(trained, bad_manifest, unseen, tmp_path):

@@ -1,6 +1,8 @@
 """Decoding ahead of the device."""
 
+import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -50,8 +52,15 @@ class _Calls(Dataset[Loaded], Generic[Item, Loaded]):
 
 def _leave_signals_to_the_parent(worker: int) -> None:
     """A terminal or a scheduler signals the whole group, and the parent needs its workers to finish the step."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
+    numbers = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+
+    def exit_when_the_parent_says() -> None:
+        while signal.sigwaitinfo(numbers).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=exit_when_the_parent_says, daemon=True).start()
 
 
 def in_processes(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, pin: bool) -> Iterator[Loaded]:

@@ -72,6 +72,7 @@ class Recogniser:
         self._kernels = kernels_for(self.precision, self.device, self.encoder.config.width, weights_are_final=True)
         # Compiling takes longer than a short job does in floating point.
         self._seconds_before_compiling = _SHORT_JOB_SECONDS * (precision == "auto" and self._kernels.need_compiling)
+        self._computing_in = fastest_float(self.device)
         self._batch_samples = SAMPLE_RATE * (20 if self.device.type == "cpu" else 400)
         self._readers = default_workers(self.device)
 
@@ -79,7 +80,6 @@ class Recogniser:
         """Settles how to compute, given that so much more audio is coming."""
         self._seconds_before_compiling -= seconds
         if self._seconds_before_compiling > 0:
-            self._computing_in = fastest_float(self.device)
             return
         self._computing_in = self.precision
         if self.encoder.position.kernels is self._kernels:

@@ -173,7 +173,7 @@ class Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, borders: Array, rate: float) -> Tensor:
         rows, _, heads, width = qkv.shape
-        output, shifts = torch.empty(rows, heads, width), torch.empty(heads, rows)
+        output, shifts = (torch.empty(size, dtype=torch.float32) for size in [(rows, heads, width), (heads, rows)])
         ctx.settings = settings = borders, float(rate), host_key() if rate else 0
         each_head(_floats(qkv), _floats(output), _floats(shifts), *settings, None, None)
         ctx.save_for_backward(qkv, output := output.to(qkv.dtype), shifts)
@@ -183,6 +183,6 @@ class Attention(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         qkv, output, shifts = map(_floats, ctx.saved_tensors)
         borders, rate, key = ctx.settings
-        to_qkv = torch.empty(len(gradient), 3, *gradient.shape[1:])
+        to_qkv = torch.empty(len(gradient), 3, *gradient.shape[1:], dtype=torch.float32)
         each_head(qkv, output, shifts, borders, rate, key, _floats(gradient), _floats(to_qkv))
         return to_qkv.to(gradient.dtype), None, None

@@ -55,6 +55,6 @@ def multiply(
     left: Rounded, right: Rounded, bias: Tensor | None = None, out: Tensor | None = None, add: bool = False
 ) -> Tensor:
     """[left's lines, right's lines]. `out` may be a view with contiguous rows; with `add`, it is added to."""
-    out = torch.empty(len(left.scales), len(right.scales)) if out is None else out
+    out = torch.empty(len(left.scales), len(right.scales), dtype=torch.float32) if out is None else out
     _multiply(left, right, np.zeros_like(right.scales) if bias is None else bias.detach().numpy(), Rows.of(out), add)
     return out
