@@ -4,6 +4,7 @@ Tensors on the `meta` device follow the GPU's branches, and raise an error where
 """
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -22,8 +23,10 @@ from ssl_asr.nn import attention
 from ssl_asr.nn.fusing import CompilingKernels
 from ssl_asr.nn.kernels import use_kernels
 from ssl_asr.training import loop
-from ssl_asr.training.config import OptimizerConfig
+from ssl_asr.training.checkpoints import State
+from ssl_asr.training.config import OptimizerConfig, TrainingConfig
 from ssl_asr.training.optimizer import Optimizer
+from ssl_asr.training.pacing import Pace
 from ssl_asr.training.tally import Tally
 from ssl_asr.workflows import sharding
 
@@ -112,6 +115,14 @@ def test_late_news_of_the_clock_still_ends_the_schedule(corpus, tmp_path, monkey
     lines = read_jsonl(tmp_path / "metrics.jsonl")
     assert [line["step"] for line in lines] == list(range(1, summary.steps + 1))
     assert lines[-1]["lr"] < max(line["lr"] for line in lines) / 3
+
+
+def test_the_schedule_counts_the_time_spent_waiting_for_the_device():
+    clock, state = SimpleNamespace(seconds=0.0), State()
+    pace = Pace(TrainingConfig(minutes=10), clock, final_validations=1, leads=True)
+    for clock.seconds in range(1, 301):
+        progress = pace.news(state)["news.progress"].total
+    assert progress == pytest.approx(0.5, abs=0.01)
 
 
 def test_idle_gpus_are_mentioned_with_the_command_that_uses_them(monkeypatch, capsys):

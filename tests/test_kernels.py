@@ -169,6 +169,12 @@ def test_a_model_learns_in_int16_and_recognises_in_int8(corpus, unseen, tmp_path
         ssl_asr.finetune(corpus, tmp_path / "other", steps=1, overrides=QUICK | {"precision": "int8"})
 
 
+def test_bf16_recognises_with_the_fused_kernels(trained, unseen, monkeypatch):
+    monkeypatch.setattr(device, "_COMPILED_FROM_WIDTH", 1)
+    assert type(device.kernels_for("bf16", CPU, width=32)) is FusedKernels
+    assert ssl_asr.evaluate(trained, unseen, precision="bf16").wer < 10
+
+
 def test_a_short_job_does_not_wait_for_a_compiler(trained, monkeypatch):
     calls, gelu = [], FusedKernels.gelu
     monkeypatch.setattr(device, "_COMPILED_FROM_WIDTH", 1)

@@ -103,7 +103,9 @@ class WaveformFrontEnd(UsesKernels):
         super().__init__()
         self.config = config
         shapes = zip((1, *config.channels), config.channels, config.kernels, config.strides, strict=False)
-        self.convolutions = nn.ModuleList(StridedConvolution(*shape, config.bias) for shape in shapes)
+        self.convolutions = nn.ModuleList(layers := [StridedConvolution(*shape, config.bias) for shape in shapes])
+        for layer in layers[3:]:  # they have few rows left, so they cost little
+            layer.repays_precision = True
         if config.norm == "layer":
             self.norms = nn.ModuleList(nn.LayerNorm(channels) for channels in config.channels)
         else:

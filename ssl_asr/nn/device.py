@@ -85,3 +85,9 @@ def steady_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, -1)  # never
         libc.mallopt(mmap_threshold, 2**30)
+
+
+def release_memory() -> None:
+    """Gives back what `steady_memory` has kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

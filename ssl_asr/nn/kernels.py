@@ -39,6 +39,10 @@ class Kernels:
         """Whether their first use will wait for a compiler."""
         return False
 
+    def more_exact(self) -> "Kernels":
+        """For the modules where precision buys the most for its cost."""
+        return self
+
     def fused(self, function: Function) -> Function:
         """`function`, or a compiled form of it. It must treat all rows alike."""
         return function
@@ -68,12 +72,14 @@ class Kernels:
 
 class UsesKernels(nn.Module):
     kernels = Kernels()
+    repays_precision = False
 
 
 def use_kernels(model: nn.Module, kernels: Kernels) -> None:
+    more_exact = kernels.more_exact()
     for module in model.modules():
         if isinstance(module, UsesKernels):
-            module.kernels = kernels
+            module.kernels = more_exact if module.repays_precision else kernels
 
 
 class Linear(nn.Linear, UsesKernels):

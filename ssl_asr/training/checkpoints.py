@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
@@ -58,8 +57,12 @@ class Checkpoints:
         return read_weights(self.path(step) / _OPTIMIZER)
 
     def average(self, steps: Sequence[int]) -> dict[str, Tensor]:
-        weights = [self.weights(step) for step in steps]  # mapped, so only the mean is in memory
-        return {name: torch.stack([one[name] for one in weights]).mean(0) for name in weights[0]}
+        first, *others = steps
+        mean = {name: tensor.clone() for name, tensor in self.weights(first).items()}
+        for count, step in enumerate(others, 2):  # one file at a time, and exact for weights that were frozen
+            for name, tensor in self.weights(step).items():
+                mean[name].lerp_(tensor, 1 / count)
+        return mean
 
     def save(
         self, state: State, description: str, weights: Mapping[str, Tensor], optimizer: Mapping[str, Tensor]

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from ssl_asr.core.log import list_problems, log, progress_bar
 from ssl_asr.core.task import Task
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.sampling import Sampler
+from ssl_asr.nn.device import release_memory
 from ssl_asr.training import passes
 from ssl_asr.training.budget import Clock
 from ssl_asr.training.checkpoints import State
@@ -87,8 +88,11 @@ class Trainer:
                     self._validate()
                     self._save()
                 self._run_steps()
+            del self.optimizer  # makes room for averaging
+            release_memory()
             steps, figures = self._select()
             weights = self.parallel.gather(self.task.model.state_dict())
+            self._note_peak_memory()
             return Outcome(self.state, self.resumed_from or 0, steps, figures, weights)
         finally:
             if self.journal:
@@ -112,7 +116,7 @@ class Trainer:
         shares = passes.shares(self.data.sampler, self.data.train, state.clips_drawn, self.config, self.parallel)
         with closing(shares), progress_bar("training", state.progress) as show:
             while state.progress < 1:
-                due = self._step(shares)
+                due = self._step(next(shares))
                 show(state.progress, f"step {state.step}  loss {self._loss:.3f}")
                 if state.progress >= 1:
                     break
@@ -127,15 +131,14 @@ class Trainer:
             self._validate()
         self._save()
 
-    def _step(self, shares: Iterator[passes.Share]) -> Due:
-        state, started, device = self.state, self.clock.seconds, self.accelerator.device
-        share = next(shares)
+    def _step(self, share: passes.Share) -> Due:
+        state, device = self.state, self.accelerator.device
         # Schedules are read in the middle of the step, so that neither the first nor the last is wasted.
         progress = state.progress + self.pace.budget.stride(state.step, state.progress) / 2
         # The loss's count is known only afterwards; until then the audio keeps fp16 gradients in range.
         loss_scale = self.optimizer.loss_scale / (10 * share.planned_seconds)
         tally = passes.accumulate(self.parallel, share, state.step, progress, loss_scale, self.config)
-        tally.add(self.pace.news(state, self.clock.seconds - started))
+        tally.add(self.pace.news(state))
         totals = tally.over_processes(device)
         norm = self.optimizer.step(progress, self.accelerator.num_processes / (loss_scale * totals["loss"][1]))
         totals["gradient_norm"] = F.pad(norm.double()[None], (0, 1), value=1)
@@ -185,7 +188,7 @@ class Trainer:
     def _save(self) -> None:
         state, checkpoints, started = self.state, self.run.checkpoints, self.clock.seconds
         state.seconds = started
-        state.peak_memory_bytes = max(state.peak_memory_bytes, peak_memory_bytes(self.accelerator.device))
+        self._note_peak_memory()
         weights, moments = map(self.parallel.gather, (self.task.model.state_dict(), self.optimizer.state()))
 
         def save() -> None:
@@ -195,6 +198,9 @@ class Trainer:
         on_main(self.accelerator, save)
         self.pace.saved_at = self.clock.seconds
         state.saving_seconds = self.pace.saved_at - started
+
+    def _note_peak_memory(self) -> None:
+        self.state.peak_memory_bytes = max(self.state.peak_memory_bytes, peak_memory_bytes(self.accelerator.device))
 
     def _ranked(self) -> list[dict[str, float]]:
         """The validations that may give the model, best first; the later one wins a tie."""

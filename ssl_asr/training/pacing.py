@@ -32,7 +32,7 @@ class Pace:
         self.config, self.clock, self.leads = config, clock, leads
         self.budget = StepBudget(config.steps) if config.steps else TimeBudget(config.minutes or 0, clock)
         self.signals = Signals(*STOP, SAVE)
-        self.validated_at = self.saved_at = clock.seconds
+        self.validated_at = self.saved_at = self._told_at = clock.seconds
         self._final_validations = final_validations
         self._progress = 0.0  # by this process's clock, and so ahead of the state's where news is late
 
@@ -46,9 +46,11 @@ class Pace:
         due.validate = state.step % validate_every == 0 if validate_every else due.validate and self._in_time(state)
         return due
 
-    def news(self, state: State, step_seconds: float) -> dict[str, Ratio]:
+    def news(self, state: State) -> dict[str, Ratio]:
         """To be summed over the processes."""
         now, validate = self.clock.seconds, False
+        # From one news to the next, so that it includes waiting for a GPU.
+        step_seconds, self._told_at = now - max(self._told_at, self.validated_at, self.saved_at), now
         if isinstance(self.budget, TimeBudget):
             # At the end come a validation and a checkpoint, then perhaps the same for an average, and the model.
             reserve = self._final_validations * state.validation_seconds + 3 * state.saving_seconds + _EXIT_SECONDS

@@ -13,6 +13,7 @@ from ssl_asr.nn.cpu.attention import Attention, each_head
 from ssl_asr.nn.cpu.compiling import Array, is_stored
 from ssl_asr.nn.cpu.operands import Rounded
 from ssl_asr.nn.cpu.products import multiply
+from ssl_asr.nn.cpu.tile import SHORT_SUMS
 from ssl_asr.nn.kernels import Kernels
 
 
@@ -95,6 +96,10 @@ class Int8Kernels(_IntegerKernels):
     @property
     def need_compiling(self) -> bool:
         return super().need_compiling or not is_stored(int8.round_panels)
+
+    def more_exact(self) -> Kernels:
+        """Short sums leave the weights seven bits. A quarter of the arithmetic in int16 then halves the error."""
+        return Int16Kernels(self.weights_are_final) if SHORT_SUMS else self
 
     def strided_convolution(self, values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
         factors, rounded = self.derived(weight, _balance_and_round)
