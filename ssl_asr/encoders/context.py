@@ -43,7 +43,6 @@ class TransformerBlock(UsesKernels):
         self.heads = heads
         self.pre_norm = pre_norm
         self.qkv = Linear(width, 3 * width)
-        self.qkv.repays_precision = True  # its errors go into an exponent
         self.attention_output = Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, eps)
         self.expand = Linear(width, feed_forward)

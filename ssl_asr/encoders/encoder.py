@@ -71,10 +71,9 @@ class Encoder(nn.Module):
         self.mask_embedding = nn.Parameter(torch.zeros(width))
         self.position = PositionConvolution(width, config.position_kernel, config.position_groups)
         self.norm = nn.LayerNorm(width, eps)  # after pre-norm blocks, or before post-norm ones
-        self.blocks = nn.ModuleList(
-            TransformerBlock(width, config.heads, config.feed_forward, config.pre_norm, eps)
-            for _ in range(config.layers)
-        )
+        shape = width, config.heads, config.feed_forward, config.pre_norm, eps
+        self.blocks = nn.ModuleList(blocks := [TransformerBlock(*shape) for _ in range(config.layers)])
+        blocks[-1].qkv.repays_precision = True  # its errors go into an exponent, and then straight to the output
 
     def forward(self, features: Frames, time_mask: Tensor | None = None, channel_mask: Tensor | None = None) -> Encoded:
         """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides."""

@@ -77,12 +77,14 @@ FrontEndConfig = Annotated[WaveformConfig | LogMelConfig, Field(discriminator="k
 class _Signal:
     """Waveforms end to end, each padded to whole blocks."""
 
-    def __init__(self, waveforms: Sequence[Tensor], geometry: FrameGeometry, normalise: bool) -> None:
+    def __init__(
+        self, waveforms: Sequence[Tensor], geometry: FrameGeometry, normalise: bool, multiple: int = MIN_ROWS
+    ) -> None:
         self.geometry = geometry
         self.lengths = [len(waveform) for waveform in waveforms]
         self.blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
         self.overlap = math.ceil(geometry.window / geometry.stride) - 1  # further blocks that a frame reaches into
-        self.blocks[-1] += -sum(self.blocks) % MIN_ROWS + self.overlap
+        self.blocks[-1] += -sum(self.blocks) % multiple + self.overlap
         if normalise:
             waveforms = [F.layer_norm(waveform, waveform.shape, eps=1e-7) for waveform in waveforms]
         padded = zip(waveforms, self.blocks, strict=True)
@@ -113,7 +115,7 @@ class WaveformFrontEnd(UsesKernels):
 
     def forward(self, waveforms: Sequence[Tensor]) -> Frames:
         config = self.config
-        signal = _Signal(waveforms, config.geometry, config.normalise_waveform)
+        signal = _Signal(waveforms, config.geometry, config.normalise_waveform, self.kernels.row_multiple)
         kernel, stride = config.kernels[0], config.strides[0]
         patches = F.pad(signal.samples, (0, max(0, kernel - stride))).unfold(0, kernel, stride)
         patches = patches.unflatten(0, (sum(signal.blocks), -1))  # [blocks, patches in a block, kernel]

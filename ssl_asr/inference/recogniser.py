@@ -75,6 +75,9 @@ class Recogniser:
         self._computing_in = fastest_float(self.device)
         self._batch_samples = SAMPLE_RATE * (20 if self.device.type == "cpu" else 400)
         self._readers = default_workers(self.device)
+        if self.precision.startswith("int") and not self._kernels.need_compiling:  # a first frame rounds the weights
+            self._prepare(0.0)
+            self._recognise([_Piece(Transcript(""), 0.0, np.zeros(self.encoder.geometry.window, np.float32))])
 
     def _prepare(self, seconds: float) -> None:
         """Settles how to compute, given that so much more audio is coming."""

@@ -22,6 +22,9 @@ MIN_ROWS = 16
 class Kernels:
     """torch's own, for any device and precision. No row's result depends on how many rows come with it."""
 
+    #: What the front end pads its frames to a multiple of, to keep that promise.
+    row_multiple = MIN_ROWS
+
     def __init__(self, weights_are_final: bool = False) -> None:
         self.weights_are_final = weights_are_final
         self._derived: dict[Tensor, Any] = {}

@@ -42,6 +42,8 @@ class FusedKernels(Kernels):
 class _IntegerKernels(FusedKernels):
     """Everything between the products is float32."""
 
+    row_multiple = 1
+
     def linear(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return self.strided_convolution(values, weight, bias, 1)
 
@@ -98,7 +100,7 @@ class Int8Kernels(_IntegerKernels):
         return super().need_compiling or not is_stored(int8.round_panels)
 
     def more_exact(self) -> Kernels:
-        """Short sums leave the weights seven bits. A quarter of the arithmetic in int16 then halves the error."""
+        """Short sums leave the weights seven bits. A tenth of the arithmetic in int16 makes up for part of that."""
         return Int16Kernels(self.weights_are_final) if SHORT_SUMS else self
 
     def strided_convolution(self, values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:

@@ -9,8 +9,9 @@ from ssl_asr.nn.cpu.operands import Rounded, Rows, row_of
 from ssl_asr.nn.cpu.scalars import f32
 from ssl_asr.nn.cpu.tile import BLOCK, COLUMNS, ROWS, RUN, add_tile
 
-# One thread's part of the result at a time. With a block of each operand, it fits the second-level cache.
-_PART_ROWS, _PART_COLUMNS = 24 * ROWS, 192
+# One thread's part of the result at a time. With a block of each operand, it fits the second-level
+# cache, and it is small enough that the threads finish together.
+_PART_ROWS, _PART_COLUMNS = 16 * ROWS, 128
 
 
 @helper
