@@ -128,7 +128,8 @@ def compare_starts(options, folder):
     }
     for title, job in jobs.items():
         peer = f"{python('-c', PLAIN_SCRIPT, clip)[1]:.1f}" if title.startswith("one file") else ""
-        row(title, f"{job(True):.1f}", f"{job(False):.1f}", peer)
+        warm = min(job(False), job(False))  # the first may still have to compile
+        row(title, f"{job(True):.1f}", f"{warm:.1f}", peer)
 
 
 def main():

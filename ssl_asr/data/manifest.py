@@ -3,11 +3,11 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from ssl_asr.config.settings import explain
@@ -41,6 +41,7 @@ _OTHER_SPAN_KEYS = {
 
 
 _KEYS = frozenset(Row.model_fields)
+_validate: Callable[[Any], Row] = TypeAdapter(Row).validator.validate_python  # spares a call for each line
 
 
 def _tidied(given: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +62,7 @@ def _parse(line: str) -> Row:
         raise ValueError("expected one JSON object on each line")
     plain = given.keys() <= _KEYS and "" not in given.values()
     try:
-        return Row.model_validate(given if plain else _tidied(given))
+        return _validate(given if plain else _tidied(given))
     except ValidationError as error:
         raise ValueError(explain(error)) from None
 

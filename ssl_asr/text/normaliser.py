@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from string import ascii_letters
 
 from pydantic import ConfigDict
 
@@ -58,7 +59,14 @@ class Normaliser(Settings):
     def remembering(self) -> Callable[[str], str]:
         """The same function, several times faster over a large corpus: no rule looks across a space."""
         each_word = _Remembered(self).__getitem__
-        return lambda text: " ".join(filter(None, map(each_word, text.split())))
+        plain = b" " + bytes(ord(letter) for letter in ascii_letters if self(letter) == letter.lower())
+
+        def normalise(text: str) -> str:
+            if text.isascii() and not text.encode().translate(None, plain) and "  " not in text:
+                return text.lower().strip()
+            return " ".join(filter(None, map(each_word, text.split())))
+
+        return normalise
 
     def lower(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)
