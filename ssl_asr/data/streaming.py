@@ -18,14 +18,18 @@ _SAMPLE_SPACING, _SAMPLE_SIZE = 128, 500
 _BLOCK = 512  # few enough to be gone before the garbage collector takes them for lasting objects
 
 
+def _is_manifest(path: Path) -> bool:
+    return path.is_file() and not is_audio_file(path)
+
+
 def _is_long_manifest(path: Path) -> bool:
-    return path.is_file() and not is_audio_file(path) and any(islice(read_lines(path), MOST_LINES_CHECKED, None))
+    return _is_manifest(path) and any(islice(read_lines(path), MOST_LINES_CHECKED, None))
 
 
 def named_language(data: PathLike) -> str | None:
     """The language of a manifest, if its lines name just one. Of a long one, the first lines decide."""
     path = Path(data).expanduser()
-    rows = islice(read_rows(path, []), MOST_LINES_CHECKED) if path.is_file() and not is_audio_file(path) else ()
+    rows = islice(read_rows(path, []), MOST_LINES_CHECKED) if _is_manifest(path) else ()
     return common_language(row.language for _, row in rows)
 
 

@@ -71,7 +71,7 @@ class Contrastive(Objective):
 
         # From here on, only the masked frames matter.
         rows = packing.send(np.flatnonzero(mask))
-        counts = np.add.reduceat(mask, np.cumsum(packing.lengths) - packing.lengths, dtype=int)
+        counts = np.add.reduceat(mask, packing.borders[:-1], dtype=int)
         masked = Packing(counts.tolist(), packing.device)
         unmasked_features = dropout(encoded.features.index_select(0, rows), config.quantiser_dropout * self.training)
         # The published schedule decays exponentially and reaches its floor at 70% of the run.

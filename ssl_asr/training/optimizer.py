@@ -64,8 +64,9 @@ class Optimizer:
         gradients = [parameter.grad for parameter, _ in self._all if parameter.grad is not None]
         norm = gradient_scale * whole(torch.nn.utils.get_total_norm(gradients))
         factor, finite = gradient_scale * (self.config.clip_norm / (norm + 1e-6)).clamp(max=1), norm.isfinite()
+        divisor, skip = factor.reciprocal().float(), (~finite).float()
         for group in self._groups:
-            self._update(group, progress, factor.reciprocal().float(), (~finite).float())
+            self._update(group, progress, divisor, skip)
         for parameter, _ in self._all:
             parameter.grad = None
         if self._scales_loss:
