@@ -73,6 +73,13 @@ def test_a_long_manifest_of_wrong_paths_is_refused_at_once(tmp_path, all_manifes
         split_of(write_manifest(tmp_path / "data.jsonl", rows))
 
 
+def test_a_long_manifest_may_begin_with_untranscribed_lines(with_durations, tmp_path, all_manifests_are_long):
+    untranscribed = [row | {"text": None} for row in with_durations[:16]]
+    assert len(split_of(write_manifest(tmp_path / "some.jsonl", untranscribed + 3 * with_durations)).problems) == 16
+    with pytest.raises(ssl_asr.UserError, match="no transcripts"):
+        split_of(write_manifest(tmp_path / "none.jsonl", 2 * untranscribed))
+
+
 def test_a_long_manifest_keeps_the_test_set_out(with_durations, tmp_path, all_manifests_are_long):
     (tmp_path / "link").symlink_to(Path(with_durations[0]["audio"]).parent)
     test = [row | {"audio": f"link/{Path(row['audio']).name}"} for row in with_durations[:9]]

@@ -49,7 +49,7 @@ def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, 
         corpus.utterances = [one if one.text is None else one.with_text(None) for one in corpus.utterances]
         return corpus.without(lambda one: length_fault(one.duration, geometry, min_frames))
 
-    reader = _Reader(config, check)
+    reader = _Reader(config, check, needs_text=False)
     train, dev = reader.train_and_dev(trim=True)
     train = train.take(train.durations >= (geometry.samples(min_frames) - 0.5) / SAMPLE_RATE)  # what trimming left
     # Even a single short recording needs enough spans to hold one out.
@@ -65,22 +65,18 @@ def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normali
         return length_fault(utterance.duration, geometry) or transcript_fault(utterance, geometry)
 
     def check(corpus: Corpus) -> Corpus:
-        if corpus.utterances and all(one.text is None for one in corpus.utterances) and not reader.characters:
-            raise UserError(
-                f"{corpus.name}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`"
-            )
         corpus.utterances = [one.with_text(one.text and normalise(one.text)) for one in corpus.utterances]
         return corpus.without(fault)
 
-    reader, normalise = _Reader(config, check), normaliser.remembering()
+    reader, normalise = _Reader(config, check, needs_text=True), normaliser.remembering()
     return reader.split(*reader.train_and_dev(trim=False))
 
 
 class _Reader:
     """Passes over a run's data once, and keeps the totals. `check` prepares a block, and finds its problems."""
 
-    def __init__(self, config: DataConfig, check: Callable[[Corpus], Corpus]) -> None:
-        self.config, self.check = config, check
+    def __init__(self, config: DataConfig, check: Callable[[Corpus], Corpus], needs_text: bool) -> None:
+        self.config, self.check, self.needs_text = config, check, needs_text
         self.problems: list[Problem] = []
         self.characters: Counter[str] = Counter()
         self._digest = hashlib.sha256()
@@ -97,12 +93,17 @@ class _Reader:
         return Table.of(chain.from_iterable(kept)), dev
 
     def _usable(self, data: str) -> Iterator[list[Utterance]]:
-        problems, good = [], 0
-        for block in map(self.check, measured_blocks(data, self.config.max_bad_share)):
+        problems, good, readable, with_text = [], 0, 0, False
+        for given in measured_blocks(data, self.config.max_bad_share):
+            readable += len(given.utterances)
+            with_text = with_text or any(one.text is not None for one in given.utterances)
+            block = self.check(given)
             problems += block.problems
             good += len(block.utterances)
             self._given_seconds += total_seconds(block.utterances)
             yield block.utterances
+        if self.needs_text and readable and not with_text:
+            raise UserError(f"{data}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`")
         accept(data, good, problems, self.config.max_bad_share)
         self.problems += problems
 
