@@ -10,19 +10,20 @@ import soundfile
 import torch
 import transformers
 
+from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.encoders.encoder import EncoderConfig
 
 PITCHES = {"a": 300, "b": 600, "c": 1100, "d": 1900, "e": 3000, " ": 4500, "_": 0}  # _ is a pause
 SMALL_ENCODER = {
-    "front_end": {"kind": "log_mel", "bands": 32, "width": 32},
+    "front_end": {"kind": "log_mel", "bands": 32, "channels": 4, "kernel": 3, "stride": 2},
     "width": 32,
     "layers": 2,
     "heads": 2,
     "feed_forward": 64,
-    "pre_norm": True,
-    "position_kernel": 5,
-    "position_groups": 2,
+    "block": {"kind": "transformer", "pre_norm": True},
+    "position": {"kind": "convolution", "kernel": 5, "groups": 2},
+    "attention": {"kind": "plain"},
 }
 # Overrides for runs of a second or two.
 QUICK = {"batch.seconds": 3, "batch.update_seconds": 6, "trackers": [], "precision": "fp32"}
@@ -56,8 +57,14 @@ def write_corpus(folder, count, seed=0):
     return write_manifest(folder / "data.jsonl", rows)
 
 
-def batch_of(texts):
-    return Batch([Example(torch.from_numpy(speak(text)), text, text) for text in texts])
+def batch_of(texts, geometry=None):
+    """Each frame's unit is the tone that sounds in it."""
+    examples, geometry = [], FrameGeometry(720, 320) if geometry is None else geometry
+    for text in texts:
+        starts = np.arange(geometry.frames(len(samples := speak(text)))) * geometry.stride
+        units = np.array([list(PITCHES).index(letter) for letter in f"_{text}_"], np.int16)[(starts + 160) // 1600]
+        examples.append(Example(torch.from_numpy(samples), text, text, units))
+    return Batch(examples)
 
 
 def small_encoder(**changes):
@@ -85,12 +92,43 @@ def transformers_model(kind, **changes):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
+        for name, buffer in model.named_buffers():
+            if "running_" in name:
+                buffer.uniform_(0.5, 1.5)
     return model
+
+
+LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+_FEW_BUCKETS = {"num_buckets": 32, "max_bucket_distance": 100}
+#: The class without its `Model` or `ForCTC`, and its settings.
+ARCHITECTURES = {
+    "base": ("Wav2Vec2", {}),
+    "large and XLS-R": ("Wav2Vec2", LARGE),
+    "MMS": ("Wav2Vec2", LARGE | {"adapter_attn_dim": 6}),
+    "group norm, pre-norm, bias": ("Wav2Vec2", {"do_stable_layer_norm": True, "conv_bias": True}),
+    "layer norm, post-norm, odd kernel": ("Wav2Vec2", {"feat_extract_norm": "layer", "num_conv_pos_embeddings": 7}),
+    "other strides": ("Wav2Vec2", {"conv_dim": [8, 12, 16], "conv_kernel": [9, 8, 2], "conv_stride": [4, 3, 3]}),
+    "hubert base": ("Hubert", {}),
+    "hubert large": ("Hubert", LARGE),
+    "hubert without feature norm": ("Hubert", {"feat_proj_layer_norm": False}),
+    "wavlm base": ("WavLM", {}),
+    "wavlm large": ("WavLM", LARGE | _FEW_BUCKETS),
+    "data2vec": ("Data2VecAudio", {"num_conv_pos_embeddings": 5}),
+    "conformer, relative": ("Wav2Vec2Conformer", LARGE | {"hidden_act": "swish"}),
+    "conformer, rotary": ("Wav2Vec2Conformer", {"position_embeddings_type": "rotary", "rotary_embedding_base": 500}),
+    "conformer, no positions": ("Wav2Vec2Conformer", {"position_embeddings_type": None}),
+    "w2v-bert": ("Wav2Vec2Bert", {}),
+    "w2v-bert, relative": ("Wav2Vec2Bert", {"position_embeddings_type": "relative", "conv_depthwise_kernel_size": 5}),
+    "w2v-bert, rotary": ("Wav2Vec2Bert", {"position_embeddings_type": "rotary", "hidden_act": "gelu"}),
+}
 
 
 def save_with_processor(model, folder, normalise=True, **options):
     model.save_pretrained(folder, **options)
-    transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise).save_pretrained(folder)
+    if model.config.model_type == "wav2vec2-bert":
+        transformers.SeamlessM4TFeatureExtractor().save_pretrained(folder)
+    else:
+        transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise).save_pretrained(folder)
     tokens = ["<pad>", "<s>", "<unk>", "|", *"EDCBA"]
     (folder / "vocab.json").write_text(json.dumps({token: label for label, token in enumerate(tokens)}))
     return folder

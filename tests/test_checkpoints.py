@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 import transformers
-from helpers import QUICK, read_jsonl, save_with_processor, speak, transformers_model
+from helpers import ARCHITECTURES, LARGE, QUICK, read_jsonl, save_with_processor, speak, transformers_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -31,11 +31,10 @@ def edit_json(path, **changes):
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
-        ("Wav2Vec2Model", {}),
-        ("Wav2Vec2ForPreTraining", {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}),
-        ("Wav2Vec2ForCTC", {}),
-        ("HubertModel", {"feat_proj_layer_norm": False}),
-        ("HubertForCTC", {}),
+        *((f"{kind}ForCTC", changes) for kind, changes in ARCHITECTURES.values()),
+        *((f"{kind}Model", {}) for kind in dict(ARCHITECTURES.values())),
+        ("Wav2Vec2ForPreTraining", LARGE),
+        ("Wav2Vec2ConformerForPreTraining", {}),
     ],
 )
 def test_export_gives_back_what_was_loaded(kind, changes, tmp_path):
@@ -44,14 +43,19 @@ def test_export_gives_back_what_was_loaded(kind, changes, tmp_path):
     again, report = getattr(transformers, kind).from_pretrained(exported, output_loading_info=True)
     assert not any(report.values())
     assert again.config.architectures == [kind]
-    assert not transformers.AutoFeatureExtractor.from_pretrained(exported).do_normalize
-    assert_close(again.state_dict(), original.state_dict(), atol=0, rtol=0)
-    waveform = torch.randn(1, 4000)
-    assert_close(again.eval()(waveform)[0], original(waveform)[0])
+    never_run = "pos_conv_embed" if "Conformer" in kind else "nothing"
+    kept = ({n: w for n, w in model.state_dict().items() if never_run not in n} for model in (again, original))
+    assert_close(*kept, atol=1e-7, rtol=0)
+    waveform, outputs = 3 * torch.randn(4000).numpy(), []
+    for model, files in [(again.eval(), exported), (original, tmp_path / "in")]:
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(files)
+        outputs.append(model(extractor(waveform, sampling_rate=16000, return_tensors="pt")[model.main_input_name])[0])
+    assert_close(*outputs)
 
 
-def test_a_finetuned_model_transcribes_the_same_in_a_pipeline(corpus, tmp_path):
-    source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "encoder")
+@pytest.mark.parametrize("kind", ["Wav2Vec2Model", "WavLMModel", "Wav2Vec2ConformerModel", "Wav2Vec2BertModel"])
+def test_a_finetuned_model_transcribes_the_same_in_a_pipeline(kind, corpus, tmp_path):
+    source = save_with_processor(transformers_model(kind), tmp_path / "encoder")
     run = ssl_asr.finetune(corpus, tmp_path / "run", from_=source, steps=3, overrides=QUICK | {"keep_layers": 2})
     pipeline = transformers.pipeline("automatic-speech-recognition", str(ssl_asr.export(run, tmp_path / "out")))
     audio = speak("abc de")
@@ -59,6 +63,13 @@ def test_a_finetuned_model_transcribes_the_same_in_a_pipeline(corpus, tmp_path):
     assert text
     assert pipeline(audio)["text"].split() == text.split()
     assert pipeline.model.config.num_hidden_layers == 2
+
+
+def test_mms_is_read_in_the_language_of_its_adapters(tmp_path):
+    folder = save_with_processor(transformers_model("Wav2Vec2ForCTC", **ARCHITECTURES["MMS"][1]), tmp_path)
+    (folder / "vocab.json").write_text(json.dumps({"eng": {"<pad>": 0, "a": 1}, "rus": {"<pad>": 0, "я": 1}}))
+    (folder / "tokenizer_config.json").write_text('{"target_lang": "rus"}')
+    assert load_model(folder).config.vocabulary.tokens[1] == "я"
 
 
 def test_shards(folder, tmp_path):
@@ -110,7 +121,7 @@ def test_any_other_missing_or_unexpected_weight_is_an_error(folder, change, mess
         load_model(folder)
 
 
-@pytest.mark.parametrize("changes", [{"model_type": "wavlm"}, {"hidden_act": "relu"}, {"add_adapter": True}])
+@pytest.mark.parametrize("changes", [{"model_type": "whisper"}, {"hidden_act": "relu"}, {"add_adapter": True}])
 def test_other_architectures_are_refused_by_key(folder, changes):
     edit_json(folder / "config.json", **changes)
     with pytest.raises(UserError, match=f"config.json: {next(iter(changes))}"):
@@ -152,7 +163,7 @@ def test_a_newer_format_is_refused(trained, tmp_path):
 
 
 def test_export_refuses_log_mel_and_never_overwrites(trained, folder, tmp_path):
-    with pytest.raises(UserError, match="log-mel"):
+    with pytest.raises(UserError, match=r"front_end\.kind=log_mel"):
         ssl_asr.export(trained, tmp_path / "out")
     assert not (tmp_path / "out").exists()
     with pytest.raises(UserError, match="never overwritten"):

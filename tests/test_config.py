@@ -37,7 +37,7 @@ def test_overrides_beat_options_which_beat_the_recipe(tmp_path):
         "extends: tiny\nlanguage: no\nseed: 1\noptimizer:\n  lr: 5e-5\nbatch.seconds: 7\n"
     )
     config = resolve(tmp_path / "mine.yaml", ["seed=3", "augment.speeds=[0.9,1.1]", "alphabet=':"], seed=2, steps=9)
-    assert (config.language, config.optimizer.lr, config.batch.seconds, config.encoder.width) == ("no", 5e-5, 7, 144)
+    assert (config.language, config.optimizer.lr, config.batch.seconds, config.encoder.width) == ("no", 5e-5, 7, 256)
     assert (config.seed, config.steps, config.minutes) == (3, 9, None)
     assert (config.augment.speeds, config.alphabet) == ((0.9, 1.1), "':")
 

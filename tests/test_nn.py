@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from ssl_asr.core.frames import Packing
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.context import DropoutConfig
-from ssl_asr.encoders.front_ends import mel_filters
+from ssl_asr.encoders.spectra import mel_filters
 from ssl_asr.nn import device
 from ssl_asr.nn.attention import self_attention
 from ssl_asr.nn.convolution import grouped_convolution
@@ -25,7 +25,8 @@ CPU = torch.device("cpu")
 FRONT_ENDS = {
     "group": {"kind": "waveform", "channels": [8] * 7},
     "layer": {"kind": "waveform", "channels": [8] * 7, "norm": "layer", "bias": True},
-    "log_mel": {"kind": "log_mel", "width": 16},
+    "log_mel": {"kind": "log_mel", "channels": 4, "kernel": 3, "stride": 2},
+    "kaldi": {"kind": "kaldi"},
 }
 
 

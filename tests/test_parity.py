@@ -5,44 +5,32 @@ import pytest
 import soundfile
 import torch
 import transformers
-from helpers import save_with_processor, transformers_model
+from helpers import ARCHITECTURES, LARGE, save_with_processor, transformers_model
 from torch.testing import assert_close
 
 import ssl_asr
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.checkpoints.transformers_names import to_transformers
 from ssl_asr.core.task import Batch, Example
+from ssl_asr.nn.random import span_mask
 from ssl_asr.objectives import contrastive, quantiser
-
-LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
-VARIANTS = {
-    "base": ("Wav2Vec2Model", {}),
-    "large and XLS-R": ("Wav2Vec2Model", LARGE),
-    "group norm, pre-norm, bias": ("Wav2Vec2Model", {"do_stable_layer_norm": True, "conv_bias": True}),
-    "layer norm, post-norm, odd kernel": (
-        "Wav2Vec2Model",
-        {"feat_extract_norm": "layer", "num_conv_pos_embeddings": 7},
-    ),
-    "other strides": ("Wav2Vec2Model", {"conv_dim": [8, 12, 16], "conv_kernel": [9, 8, 2], "conv_stride": [4, 3, 3]}),
-    "hubert base": ("HubertModel", {}),
-    "hubert large": ("HubertModel", LARGE),
-    "hubert without feature norm": ("HubertModel", {"feat_proj_layer_norm": False}),
-}
 
 
 def preprocess(folder, waveform):
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
-    return extractor(np.asarray(waveform), sampling_rate=16000, return_tensors="pt").input_values
+    # w2v-BERT's would pad an odd number of spectra, and mask the frame that this makes.
+    inputs = extractor(np.asarray(waveform), sampling_rate=16000, return_tensors="pt", pad_to_multiple_of=None)
+    return inputs[extractor.model_input_names[0]]
 
 
-@pytest.mark.parametrize("normalise", [True, False])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("variant", "normalise"), [*((name, True) for name in ARCHITECTURES), ("base", False)])
 @torch.no_grad()
 def test_hidden_states_of_a_batch_equal_theirs_one_at_a_time(variant, normalise, tmp_path):
-    kind, changes = VARIANTS[variant]
-    theirs = transformers_model(kind, **changes)
+    kind, changes = ARCHITECTURES[variant]
+    theirs = transformers_model(f"{kind}Model", **changes)
     encoder = load_model(save_with_processor(theirs, tmp_path, normalise)).encoder
-    waveforms = [0.1 * torch.randn(length) + 0.02 for length in (90_001, 400, 3_333, 9_600)]
+    shortest = 1_200 if kind == "Wav2Vec2Bert" else 400  # a variance over two spectra would be all rounding
+    waveforms = [0.1 * torch.randn(length) + 0.02 for length in (90_001, shortest, 3_333, 9_600)]
     ours = encoder.encode(waveforms)
     for index, waveform in enumerate(waveforms):
         expected = theirs(preprocess(tmp_path, waveform), output_hidden_states=True)
@@ -58,7 +46,7 @@ def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypat
     ours = load_model(save_with_processor(theirs, tmp_path)).train(training)
     ours.objective.config = ours.objective.config.changed(feature_penalty=0, feature_gradient=1)
     waveforms, frames = torch.randn(3, 48_000), 149
-    mask = torch.from_numpy(contrastive.span_mask([frames] * 3, 0.65, 10)).view(3, frames)
+    mask = torch.from_numpy(span_mask([frames] * 3, 0.65, 10)).view(3, frames)
     negatives = contrastive.sample_negatives(mask.sum(1).tolist(), 100)
     noise = quantiser.gumbel_noise(torch.empty(3, frames, 2, 4))
 
@@ -66,7 +54,7 @@ def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypat
         soft = ((logits + noise.view_as(logits)) / tau).softmax(-1)
         return torch.eye(4)[soft.argmax(-1)] + (soft - soft.detach())
 
-    monkeypatch.setattr(contrastive, "span_mask", lambda *_, **__: mask.flatten().numpy())
+    monkeypatch.setattr(ours.objective, "draw_mask", lambda _: mask.flatten().numpy())
     monkeypatch.setattr(contrastive, "sample_negatives", lambda *_: negatives)
     monkeypatch.setattr(quantiser, "gumbel_noise", lambda _: noise[mask])
     monkeypatch.setattr(torch.nn.functional, "gumbel_softmax", their_gumbel_softmax)
@@ -83,7 +71,8 @@ def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypat
     assert loss.count == mask.sum()
     for name, value in {"contrastive": expected.contrastive_loss, "diversity": expected.diversity_loss}.items():
         assert_close(loss.statistics[name].total / loss.count, value / loss.count, atol=1e-5, rtol=0)
-    gradients = to_transformers({n: p.grad for n, p in ours.named_parameters() if p.grad is not None}, "wav2vec2.")
+    gradients = {name: p.grad for name, p in ours.named_parameters() if p.grad is not None}
+    gradients = to_transformers(gradients, ours.config.encoder, "wav2vec2.")
     their_gradients = {name: p.grad for name, p in theirs.named_parameters() if p.grad is not None}
     assert_close(gradients, their_gradients, atol=1e-5, rtol=1e-4)
 

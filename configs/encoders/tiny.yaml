@@ -1,10 +1,10 @@
-# 0.9 M parameters on log-mel frames: it learns in minutes on a CPU. transformers has no such model.
+# For minutes of compute: 20 ms frames, no attention, and 1.2 s of context.
 encoder:
-  front_end: {kind: log_mel, bands: 64, width: 144}
-  width: 144
-  layers: 4
+  front_end: {kind: log_mel, channels: 16, kernel: 4, stride: 2}
+  feature_norm: false
+  position: {kind: none}
+  block: {kind: light, kernel: 11, convolution_norm: none}
+  width: 256
+  layers: 6
+  feed_forward: 768
   heads: 4
-  feed_forward: 432
-  pre_norm: true
-  position_kernel: 15
-  position_groups: 9

@@ -2,16 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from ssl_asr.config.recipes import flatten
+from ssl_asr.checkpoints.transformers_families import FAMILIES, PREPROCESSOR, Json
+from ssl_asr.config.recipes import flatten, nest
 from ssl_asr.config.settings import explain, parse_json_file
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.encoders.front_ends import WaveformConfig
+from ssl_asr.encoders.filterbanks import KaldiConfig
 from ssl_asr.heads.ctc import CtcConfig
 from ssl_asr.models.model import ModelConfig
 from ssl_asr.objectives.contrastive import ContrastiveConfig
@@ -19,40 +18,13 @@ from ssl_asr.objectives.quantiser import QuantiserConfig
 from ssl_asr.text.vocabulary import SPACE, Vocabulary
 
 CONFIG = "config.json"
-Json = dict[str, Any]
-
-# Their keys, and ours. Where theirs is absent, the defaults agree.
-_ENCODER = {
-    "model_type": "family",
-    "feat_proj_layer_norm": "feature_norm",
-    "hidden_size": "width",
-    "num_hidden_layers": "layers",
-    "num_attention_heads": "heads",
-    "intermediate_size": "feed_forward",
-    "do_stable_layer_norm": "pre_norm",
-    "num_conv_pos_embeddings": "position_kernel",
-    "num_conv_pos_embedding_groups": "position_groups",
-    "layer_norm_eps": "norm_eps",
-}
-_FRONT_END = {
-    "conv_dim": "channels",
-    "conv_kernel": "kernels",
-    "conv_stride": "strides",
-    "feat_extract_norm": "norm",
-    "conv_bias": "bias",
-}
+_PREPROCESSOR_CONFIG = "preprocessor_config.json"
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
-class _Config(BaseModel):
-    """The keys that need more than renaming. A literal is the only value that the encoder implements."""
+class _Attachments(BaseModel):
+    """The keys of a head and of a quantiser."""
 
-    model_type: Literal["wav2vec2", "hubert"]
-    hidden_act: Literal["gelu"] = "gelu"
-    feat_extract_activation: Literal["gelu"] = "gelu"
-    add_adapter: Literal[False] = False
-    adapter_attn_dim: None = None
-    conv_pos_batch_norm: Literal[False] = False
     vocab_size: int | None = Field(32, le=1_000_000)
     pad_token_id: NonNegativeInt | None = 0
     num_codevector_groups: int = Field(2, gt=0)
@@ -61,57 +33,59 @@ class _Config(BaseModel):
     proj_codevector_dim: int = 256
 
 
-class _Preprocessor(BaseModel):
-    do_normalize: bool = True
-    sampling_rate: Literal[16000] = 16000
-
-
 class _Processor(BaseModel):
-    feature_extractor: _Preprocessor = _Preprocessor()
+    feature_extractor: Json = {}
 
 
-def read_family(folder: Path) -> str:
-    family = parse_json_file(Json, folder / CONFIG).get("model_type")
-    if family not in ("wav2vec2", "hubert"):
-        raise UserError(f"{folder / CONFIG}: model_type is {family!r}; wav2vec2 and hubert can be loaded")
-    return str(family)
-
-
-def read_config(folder: Path, has_head: bool, has_quantiser: bool) -> ModelConfig:
-    given, checked = parse_json_file(Json, folder / CONFIG), parse_json_file(_Config, folder / CONFIG)
-    front_end = {ours: given[theirs] for theirs, ours in _FRONT_END.items() if theirs in given}
-    encoder = {ours: given[theirs] for theirs, ours in _ENCODER.items() if theirs in given}
-    if checked.model_type == "wav2vec2":
-        encoder["feature_norm"] = True  # whatever the file says, as in transformers
-    groups = checked.num_codevector_groups
+def read_encoder(folder: Path) -> EncoderConfig:
+    theirs = parse_json_file(Json, path := folder / CONFIG)
+    if (family := theirs.get("model_type")) not in list(FAMILIES):
+        raise UserError(f"{path}: model_type is {family!r}; {', '.join(FAMILIES)} can be loaded")
+    theirs |= {PREPROCESSOR + key: value for key, value in _read_preprocessor(folder).items()}
     try:
-        encoder["front_end"] = WaveformConfig(**front_end, normalise_waveform=_read_preprocessor(folder).do_normalize)
+        ours = FAMILIES[str(family)].read(theirs)
+        if not ours.get("block.pre_norm"):
+            ours.pop("block.adapter_width", None)  # as in transformers
+        return EncoderConfig(**nest(ours), family=family)
+    except ValueError as error:
+        raise UserError(f"{path}: {explain(error) if isinstance(error, ValidationError) else error}") from None
+
+
+def _read_preprocessor(folder: Path) -> Json:
+    if (path := folder / _PREPROCESSOR_CONFIG).exists():
+        return parse_json_file(Json, path)
+    if (path := folder / "processor_config.json").exists():
+        return parse_json_file(_Processor, path).feature_extractor
+    return {}
+
+
+def read_model(folder: Path, encoder: EncoderConfig, has_head: bool, has_quantiser: bool) -> ModelConfig:
+    theirs = parse_json_file(_Attachments, folder / CONFIG)
+    groups = theirs.num_codevector_groups
+    try:
         quantiser = QuantiserConfig(
-            groups=groups, codes=checked.num_codevectors_per_group, code_width=checked.codevector_dim // groups
+            groups=groups, codes=theirs.num_codevectors_per_group, code_width=theirs.codevector_dim // groups
         )
-        objective = ContrastiveConfig(quantiser=quantiser, projection=checked.proj_codevector_dim)
+        objective = ContrastiveConfig(quantiser=quantiser, projection=theirs.proj_codevector_dim)
         return ModelConfig(
-            encoder=EncoderConfig(**encoder),
+            encoder=encoder,
             objective=objective if has_quantiser else None,
             head=CtcConfig() if has_head else None,
-            vocabulary=_read_vocabulary(folder, checked) if has_head else None,
+            vocabulary=_read_vocabulary(folder, theirs) if has_head else None,
         )
     except ValidationError as error:
         raise UserError(f"{folder / CONFIG}: {explain(error)}") from None
 
 
-def _read_preprocessor(folder: Path) -> _Preprocessor:
-    if (path := folder / "preprocessor_config.json").exists():
-        return parse_json_file(_Preprocessor, path)
-    if (path := folder / "processor_config.json").exists():
-        return parse_json_file(_Processor, path).feature_extractor
-    return _Preprocessor()
-
-
-def _read_vocabulary(folder: Path, config: _Config) -> Vocabulary:
-    labels = parse_json_file(dict[str, int], folder / "vocab.json")
+def _read_vocabulary(folder: Path, config: _Attachments) -> Vocabulary:
     path = folder / "tokenizer_config.json"
     settings = flatten(parse_json_file(Json, path)) if path.exists() else {}
+    if language := settings.get("target_lang"):  # MMS has one for each language; this one's adapters are built in
+        labels = parse_json_file(dict[str, dict[str, int]], folder / "vocab.json").get(str(language))
+        if labels is None:
+            raise UserError(f"{path}: target_lang is {language!r}, which vocab.json does not have")
+    else:
+        labels = parse_json_file(dict[str, int], folder / "vocab.json")
     delimiter = settings.get("word_delimiter_token", settings.get("word_delimiter_token.content", "|"))
     blank = config.pad_token_id or 0
     spelled = {
@@ -124,19 +98,19 @@ def _read_vocabulary(folder: Path, config: _Config) -> Vocabulary:
 
 def describe(config: ModelConfig, family: str, architecture: str) -> dict[str, Json]:
     """The files that transformers needs beside the weights, by name."""
-    encoder, front_end = config.encoder, config.encoder.front_end
-    assert isinstance(front_end, WaveformConfig)
-    described = {theirs: getattr(encoder, ours) for theirs, ours in _ENCODER.items()}
-    described |= {theirs: getattr(front_end, ours) for theirs, ours in _FRONT_END.items()}
-    described |= {"model_type": family, "architectures": [architecture]}
-    preprocessor = {
-        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
-        "do_normalize": front_end.normalise_waveform,
-        "sampling_rate": SAMPLE_RATE,
-        "return_attention_mask": front_end.norm == "layer",
-    }
-    files = {CONFIG: described, "preprocessor_config.json": preprocessor}
-    if objective := config.objective:
+    described = nest(FAMILIES[family].write(config.encoder) | {"model_type": family, "architectures": [architecture]})
+    preprocessor, front_end = described.pop(PREPROCESSOR.rstrip(".")), config.encoder.front_end
+    if isinstance(front_end, KaldiConfig):
+        processor = "Wav2Vec2BertProcessor"
+        preprocessor |= {"feature_extractor_type": "SeamlessM4TFeatureExtractor", "feature_size": front_end.bands}
+        described["feature_projection_input_dim"] = front_end.width
+    else:
+        processor, masks = "Wav2Vec2Processor", described.get("feat_extract_norm") != "group"
+        preprocessor |= {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "return_attention_mask": masks}
+    if family == "wav2vec2-conformer":  # it holds a positional convolution that it never runs
+        described |= {"num_conv_pos_embeddings": 1, "num_conv_pos_embedding_groups": config.encoder.width}
+    files = {CONFIG: described, _PREPROCESSOR_CONFIG: preprocessor}
+    if isinstance(objective := config.objective, ContrastiveConfig):
         described |= {
             "num_codevector_groups": objective.quantiser.groups,
             "num_codevectors_per_group": objective.quantiser.codes,
@@ -148,17 +122,17 @@ def describe(config: ModelConfig, family: str, architecture: str) -> dict[str, J
         }
     if vocabulary := config.vocabulary:
         described |= {"vocab_size": len(vocabulary.tokens), "pad_token_id": vocabulary.blank}
-        files |= _describe_tokenizer(vocabulary)
+        files |= _describe_tokenizer(vocabulary, processor)
     return files
 
 
-def _describe_tokenizer(vocabulary: Vocabulary) -> dict[str, Json]:
+def _describe_tokenizer(vocabulary: Vocabulary, processor: str) -> dict[str, Json]:
     delimiter = "<space>" if "|" in vocabulary.tokens else "|"
     names = [delimiter if token == SPACE else token or f"<{n}>" for n, token in enumerate(vocabulary.tokens)]
     names[vocabulary.blank] = "<pad>"
     settings = {
         "tokenizer_class": "Wav2Vec2CTCTokenizer",
-        "processor_class": "Wav2Vec2Processor",
+        "processor_class": processor,
         "word_delimiter_token": delimiter,
         "pad_token": "<pad>",
         "unk_token": "<unk>",

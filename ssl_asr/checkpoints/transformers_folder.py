@@ -7,14 +7,16 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ssl_asr.checkpoints import transformers_config
+from ssl_asr.checkpoints.transformers_families import FAMILIES
 from ssl_asr.checkpoints.transformers_names import from_transformers, to_transformers
 from ssl_asr.checkpoints.weights import WEIGHTS, assemble, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import atomically
 from ssl_asr.core.log import log
-from ssl_asr.encoders.front_ends import WaveformConfig
+from ssl_asr.encoders.encoder import EncoderConfig
 from ssl_asr.models.model import Model
+from ssl_asr.objectives.contrastive import ContrastiveConfig
 
 
 class _ShardIndex(BaseModel):
@@ -37,30 +39,40 @@ def _without(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 def load(folder: Path) -> Model:
     """What the checkpoint has is told by its weights; `architectures` is often out of date."""
-    family = transformers_config.read_family(folder)
-    weights = from_transformers(_read_shards(folder), family)
+    encoder = transformers_config.read_encoder(folder)
+    weights = from_transformers(_read_shards(folder), encoder, f"{FAMILIES[encoder.family].prefix}.")
     parts = {name.partition(".")[0] for name in weights}
     if "head" in parts and not (folder / "vocab.json").exists():
         log.warning("%s has a CTC head but no vocab.json to read it by, so only its encoder is loaded", folder)
         weights, parts = _without(weights, "head."), parts - {"head"}
-    return assemble(transformers_config.read_config(folder, "head" in parts, "objective" in parts), weights, folder)
+    config = transformers_config.read_model(folder, encoder, "head" in parts, "objective" in parts)
+    return assemble(config, weights, folder)
+
+
+def _family_for(encoder: EncoderConfig) -> str:
+    """Its own, or else any that has its architecture."""
+    lacking = {name: FAMILIES[name].lacks(encoder) for name in (encoder.family, *FAMILIES)}
+    nearest = min(lacking, key=lambda name: len(lacking[name]))
+    if lacking[nearest]:
+        raise UserError(
+            f"transformers has no such encoder, so it cannot be exported: the nearest, {nearest}, cannot have "
+            f"{', '.join(lacking[nearest])}. Models trained --from a transformers checkpoint, or with the recipe "
+            "`base`, can be exported"
+        )
+    return nearest
 
 
 def save(model: Model, folder: Path) -> None:
     config, weights = model.config, model.state_dict()
-    if not isinstance(config.encoder.front_end, WaveformConfig):
-        raise UserError(
-            "transformers has no wav2vec2 with a log-mel front end, so this model cannot be exported. "
-            "Models trained --from a transformers checkpoint, or with the recipe `base`, can be"
-        )
-    family = config.encoder.family if config.encoder.feature_norm else "hubert"
-    kind = "ForCTC" if config.head else "ForPreTraining" if config.objective and family == "wav2vec2" else "Model"
+    family = FAMILIES[name := _family_for(config.encoder)]
+    pretrains = family.has_quantiser and isinstance(config.objective, ContrastiveConfig)
+    kind = "ForCTC" if config.head else "ForPreTraining" if pretrains else "Model"
     if config.objective and kind != "ForPreTraining":
-        log.info("transformers has no place for this model's quantiser, so it is left out")
+        log.info("transformers has no place for the weights of this model's objective, so they are left out")
         weights = _without(weights, "objective.")
-    architecture = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert"}[family] + kind
+    prefix = "" if kind == "Model" else f"{family.prefix}."
     with atomically(folder) as partial:
         partial.mkdir()
-        write_weights(to_transformers(weights, "" if kind == "Model" else f"{family}."), partial / WEIGHTS)
-        for name, content in transformers_config.describe(config, family, architecture).items():
-            (partial / name).write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
+        write_weights(to_transformers(weights, config.encoder, prefix), partial / WEIGHTS)
+        for file, content in transformers_config.describe(config, name, family.class_name + kind).items():
+            (partial / file).write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")

@@ -52,5 +52,5 @@ def assemble(config: ModelConfig, weights: Mapping[str, Tensor], origin: Path) -
     if any(faults.values()):
         found = (f"{len(names)} {fault} ({', '.join(sorted(names)[:4])})" for fault, names in faults.items() if names)
         raise UserError(f"{origin}: the weights do not fit the configuration: {'; '.join(found)}")
-    model.load_state_dict({name: tensor.float() for name, tensor in weights.items()}, assign=True)
+    model.load_state_dict({name: tensor.to(expected[name].dtype) for name, tensor in weights.items()}, assign=True)
     return model.eval()

@@ -51,6 +51,11 @@ class Packing:
         return self.send(np.repeat(np.arange(len(self.lengths)), self.lengths))
 
     @cached_property
+    def place(self) -> Tensor:
+        """The number of each row within its sequence."""
+        return self.rows_in([0] * len(self.lengths))
+
+    @cached_property
     def is_real(self) -> Tensor:
         """[sequences, longest]: false where `pad` adds a row."""
         return self.send(np.arange(self.longest) < np.array(self.lengths)[:, None])
@@ -88,6 +93,17 @@ class Frames:
 
     def split(self) -> tuple[Tensor, ...]:
         return self.values.split_with_sizes(self.packing.lengths)
+
+    def centred(self) -> Tensor:
+        """The values less their utterance's mean."""
+        return self.values - self.packing.mean(self.values)[self.packing.owner]
+
+    def standardised(self) -> Self:
+        """With no mean and unit variance in each column of each utterance."""
+        packing, centred = self.packing, self.centred()
+        counts = packing.send(np.array(packing.lengths))[:, None]
+        variance = packing.mean(centred.square()) * counts / (counts - 1).clamp(min=1)
+        return self.with_values(centred * (variance + 1e-7).rsqrt()[packing.owner])
 
     def with_values(self, values: Tensor) -> Self:
         return replace(self, values=values)

@@ -1,8 +1,8 @@
-"""The encoder of wav2vec2, HuBERT and their variants."""
+"""The encoder of wav2vec2, HuBERT, WavLM, w2v-BERT and their kin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -11,34 +11,49 @@ from torch.utils.checkpoint import checkpoint
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames
-from ssl_asr.encoders.context import DropoutConfig, PositionConvolution, TransformerBlock
-from ssl_asr.encoders.front_ends import FrontEndConfig, WaveformConfig
-from ssl_asr.nn.kernels import Linear, StridedConvolution
+from ssl_asr.encoders.attention import Attention, AttentionConfig, GatedConfig, PlainConfig
+from ssl_asr.encoders.conformer import ConformerConfig, LightConfig
+from ssl_asr.encoders.context import Context, DropoutConfig, Shape
+from ssl_asr.encoders.filterbanks import KaldiConfig, LogMelConfig
+from ssl_asr.encoders.positions import ConvolutionConfig, PositionConfig
+from ssl_asr.encoders.transformer import TransformerConfig
+from ssl_asr.encoders.waveform import WaveformConfig
+from ssl_asr.nn.kernels import Linear
 from ssl_asr.nn.random import dropout
 
 _NO_DROPOUT = DropoutConfig()
+
+Family = Literal["wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-conformer", "wav2vec2-bert"]
+FrontEndConfig = Annotated[WaveformConfig | LogMelConfig | KaldiConfig, Field(discriminator="kind")]
+BlockConfig = Annotated[TransformerConfig | ConformerConfig | LightConfig, Field(discriminator="kind")]
 
 
 class EncoderConfig(Settings):
     """The architecture. The defaults are wav2vec2 BASE."""
 
-    family: Literal["wav2vec2", "hubert"] = "wav2vec2"  # the class that it is exported as
+    family: Family = "wav2vec2"  # what it is exported as, where several have its architecture
     front_end: FrontEndConfig = WaveformConfig()
     feature_norm: bool = True
+    position: PositionConfig = ConvolutionConfig()
+    block: BlockConfig = TransformerConfig()
+    attention: AttentionConfig = PlainConfig()
     width: PositiveInt = 768
     layers: int = Field(12, gt=0, le=256)
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 3072
-    pre_norm: bool = False
-    position_kernel: PositiveInt = 128
-    position_groups: PositiveInt = 16
     norm_eps: PositiveFloat = 1e-5
 
     @model_validator(mode="after")
     def _width_divides(self) -> Self:
-        if self.width % self.heads or self.width % self.position_groups:
-            raise ValueError("width must be a multiple of heads and of position_groups")
+        if self.width % self.heads or self.width % getattr(self.position, "groups", 1):
+            raise ValueError("width must be a multiple of heads and of position.groups")
+        if self.attention.kind in ("rotary", "sinusoid") and self.width // self.heads % 2:
+            raise ValueError(f"{self.attention.kind} positions need heads of an even width")
         return self
+
+    @property
+    def pre_norm(self) -> bool:
+        return self.block.outer_norm != "before"
 
     def build(self) -> "Encoder":
         """An encoder with random weights."""
@@ -69,11 +84,14 @@ class Encoder(nn.Module):
         self.feature_norm = nn.LayerNorm(features, eps) if config.feature_norm else nn.Identity()
         self.projection = Linear(features, width)
         self.mask_embedding = nn.Parameter(torch.zeros(width))
-        self.position = PositionConvolution(width, config.position_kernel, config.position_groups)
-        self.norm = nn.LayerNorm(width, eps)  # after pre-norm blocks, or before post-norm ones
-        shape = width, config.heads, config.feed_forward, config.pre_norm, eps
-        self.blocks = nn.ModuleList(blocks := [TransformerBlock(*shape) for _ in range(config.layers)])
-        blocks[-1].qkv.repays_precision = True  # its errors go into an exponent, and then straight to the output
+        self.position = config.position.build(width)
+        self.norm = nn.Identity() if config.block.outer_norm == "none" else nn.LayerNorm(width, eps)
+        attention, shape = config.attention, Shape(width, config.heads, config.feed_forward, eps)
+        gated = isinstance(attention, GatedConfig) and attention
+        self.bucket_bias = nn.Parameter(torch.zeros(gated.buckets, config.heads)) if gated else None
+        self.blocks = nn.ModuleList(config.block.build(shape, attention) for _ in range(config.layers))
+        if isinstance(last := getattr(self.blocks[-1], "attention", None), Attention):
+            last.qkv.repays_precision = True  # its errors go into an exponent, and then straight to the output
 
     def forward(self, features: Frames, time_mask: Tensor | None = None, channel_mask: Tensor | None = None) -> Encoded:
         """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides."""
@@ -84,15 +102,17 @@ class Encoder(nn.Module):
             x = torch.where(time_mask[:, None], self.mask_embedding.to(x.dtype), x)
         if channel_mask is not None:
             x = x.masked_fill(channel_mask[packing.owner], 0.0)
-        x = x + self.position(x, packing)
+        if self.position:
+            x = x + self.position(x, packing)
+        context = Context(packing, rates, self.bucket_bias)
         states = [x := dropout(x if self.config.pre_norm else self.norm(x), rates.hidden)]
         for block in self.blocks:
             if rates.layer and torch.rand(()) < rates.layer:
-                x = x + 0 * block(x, packing, rates) if self.run_dropped_blocks else x
+                x = x + 0 * block(x, context) if self.run_dropped_blocks else x
             elif self.recompute_blocks and self.training:
-                x = checkpoint(block, x, packing, rates, use_reentrant=False)
+                x = checkpoint(block, x, context, use_reentrant=False)
             else:
-                x = block(x, packing, rates)
+                x = block(x, context)
             states.append(x)
         return Encoded(features.with_values(self.read_out(x)), normalised, states)
 
@@ -111,19 +131,16 @@ class Encoder(nn.Module):
     def freeze_lower_layers(self, count: int) -> None:
         """Those blocks and everything below them, so that the backward pass ends there."""
         below = self.front_end, self.feature_norm, self.projection, self.position, self.mask_embedding
-        for part in (*below, *self.blocks[:count], *([] if self.config.pre_norm else [self.norm])):
-            part.requires_grad_(False)
+        for part in (*below, self.bucket_bias, *self.blocks[:count], *([] if self.config.pre_norm else [self.norm])):
+            if part is not None:
+                part.requires_grad_(False)
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """The distributions of the original wav2vec 2.0."""
-        for module in self.front_end.modules():
-            if isinstance(module, StridedConvolution):
-                nn.init.kaiming_normal_(module.weight)
+        """The distributions of the original wav2vec 2.0, where they differ from the modules' own."""
         for module in self.blocks.modules():
             if isinstance(module, nn.Linear):
                 module.weight.normal_(std=0.02)
-                module.bias.zero_()
+                if module.bias is not None:
+                    module.bias.zero_()
         self.mask_embedding.uniform_()
-        self.position.direction.normal_(std=2 / (self.config.position_kernel * self.config.width) ** 0.5)
-        self.position.gain.copy_(self.position.direction.square().sum((0, 1)).sqrt())

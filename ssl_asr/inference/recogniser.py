@@ -85,14 +85,14 @@ class Recogniser:
         if self._seconds_before_compiling > 0:
             return
         self._computing_in = self.precision
-        if self.encoder.position.kernels is self._kernels:
+        if self.encoder.projection.kernels is self._kernels:
             return
         if self._kernels.need_compiling:
             log.info("compiling for this CPU; that is needed only once")
         use_kernels(self.encoder, self._kernels)
         if half := HALF_TYPES.get(self.precision):
             # Cast once, not on each call. The first convolution stays, since its norm's statistics come from it.
-            first = next(module for module in self.encoder.modules() if isinstance(module, StridedConvolution))
+            first = next((module for module in self.encoder.modules() if isinstance(module, StridedConvolution)), None)
             for module in self.encoder.modules():
                 if isinstance(module, nn.Linear | StridedConvolution) and module is not first:
                     module.to(half)

@@ -1,5 +1,7 @@
 """Self-attention within each sequence of a packed batch."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,7 +25,30 @@ def self_attention(qkv: Tensor, packing: Packing, dropout_rate: float) -> Tensor
     if qkv.is_cpu and (not qkv.requires_grad or len(qkv) >= _LOOP_FROM_FRAMES * len(packing.lengths)):
         sequences = qkv.split_with_sizes(packing.lengths)
         return torch.cat([_attend(one[None], None, dropout_rate).squeeze(0) for one in sequences])
-    return packing.unpad(_attend(packing.pad(qkv), packing.is_real[:, None, None], dropout_rate))
+    added = torch.where(packing.is_real[:, None, None], 0.0, -torch.inf)
+    return packing.unpad(_attend(packing.pad(qkv), added, dropout_rate))
+
+
+class DistanceBias(NamedTuple):
+    """Adds `queries[i] . keys[entries[i, j]]` to the score that frame `i` gives to frame `j`, in each head."""
+
+    queries: Tensor  # [rows, heads, width]
+    keys: Tensor  # [entries, heads, width]
+    entries: Tensor  # [longest, longest]
+
+    def of(self, queries: Tensor) -> Tensor:
+        """[batch, time, heads, width] -> [batch, heads, time, time]"""
+        scores, time = torch.einsum("bthw,ehw->bhte", queries, self.keys), queries.shape[1]
+        return scores.gather(3, self.entries[:time, :time].expand(*scores.shape[:2], -1, -1))
+
+
+def biased_attention(qkv: Tensor, bias: DistanceBias, packing: Packing, dropout_rate: float) -> Tensor:
+    """`self_attention` with a bias, which FlashAttention does not take."""
+    if qkv.is_cpu:
+        pairs = zip(*(part.split_with_sizes(packing.lengths) for part in (qkv, bias.queries)), strict=True)
+        return torch.cat([_attend(one[None], bias.of(queries[None]), dropout_rate)[0] for one, queries in pairs])
+    added = bias.of(packing.pad(bias.queries)).masked_fill(~packing.is_real[:, None, None], -torch.inf)
+    return packing.unpad(_attend(packing.pad(qkv), added, dropout_rate))
 
 
 def can_use_flash(qkv: Tensor, dropout_rate: float) -> bool:
@@ -35,14 +60,14 @@ def can_use_flash(qkv: Tensor, dropout_rate: float) -> bool:
     return torch.backends.cuda.can_use_flash_attention(options)
 
 
-def _attend(qkv: Tensor, visible: Tensor | None, dropout_rate: float) -> Tensor:
+def _attend(qkv: Tensor, added: Tensor | None, dropout_rate: float) -> Tensor:
+    """`added` goes onto the scores."""
+    added = added if added is None else added.to(qkv.dtype)
     query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # [batch, heads, time, width]
     # The CPU's fused kernel has no dropout, and in bf16 it is slower than two plain products.
     if qkv.is_cpu and (dropout_rate or qkv.dtype == torch.bfloat16):
         scores = (query * query.shape[-1] ** -0.5).contiguous() @ key.contiguous().mT
-        if visible is not None:
-            scores = scores.masked_fill(~visible, -torch.inf)
-        attended = dropout(scores.softmax(-1), dropout_rate) @ value.contiguous()
+        attended = dropout((scores if added is None else scores + added).softmax(-1), dropout_rate) @ value.contiguous()
     else:
-        attended = F.scaled_dot_product_attention(query, key, value, visible, dropout_rate)
+        attended = F.scaled_dot_product_attention(query, key, value, added, dropout_rate)
     return attended.transpose(1, 2).flatten(2)

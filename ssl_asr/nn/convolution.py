@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_FOURIER_FROM_KERNEL = 64
+FOURIER_FROM_KERNEL = 64
 
 
 def windows(values: Tensor, kernel: int, stride: int) -> Tensor:
@@ -62,10 +62,12 @@ def grouped_convolution(values: Tensor, weight: Tensor) -> Tensor:
     """[time, channels] -> the same, zero-padded as wav2vec2 pads: `kernel // 2` rows come before."""
     channels, group_width, kernel = weight.shape
     # Only to train: its rounding depends on where in the batch an utterance lies.
-    if values.is_cpu and weight.requires_grad and kernel >= _FOURIER_FROM_KERNEL and len(values) >= 4 * kernel:
+    if values.is_cpu and weight.requires_grad and kernel >= FOURIER_FROM_KERNEL and len(values) >= 4 * kernel:
         return fourier_convolution(values, fourier_filters(weight))
-    image = values[None, None].permute(0, 3, 1, 2)  # channels last, as both oneDNN and cuDNN prefer
-    output: Tensor = F.conv2d(image, weight[:, :, None], padding=(0, kernel // 2), groups=channels // group_width)
+    # oneDNN finds a depthwise weight's gradient ten times faster if time is the image's height, and not its width.
+    axis, padding = (3, (kernel // 2, 0)) if group_width == 1 and weight.requires_grad else (2, (0, kernel // 2))
+    image = values[None].unsqueeze(axis - 1).permute(0, 3, 1, 2)  # channels last, as both oneDNN and cuDNN prefer
+    output: Tensor = F.conv2d(image, weight.unsqueeze(axis), padding=padding, groups=channels // group_width)
     return output.permute(0, 2, 3, 1).flatten(0, 2)[: len(values)]
 
 

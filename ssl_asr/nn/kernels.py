@@ -50,7 +50,7 @@ class Kernels:
         """`function`, or a compiled form of it. It must treat all rows alike."""
         return function
 
-    def linear(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def linear(self, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not values.is_cpu or len(values) >= MIN_ROWS:
             return F.linear(values, weight, bias)
         return F.linear(F.pad(values, (0, 0, 0, MIN_ROWS - len(values))), weight, bias)[: len(values)]
@@ -58,12 +58,14 @@ class Kernels:
     def strided_convolution(self, values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
         return strided_convolution(values, weight, bias, stride)
 
-    def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor) -> Tensor:
-        # Half a kernel of zeros between utterances is the padding that each would get alone.
-        gap = weight.shape[-1] // 2
-        slots = [length + gap for length in packing.lengths]
+    def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor, causal: bool = False) -> Tensor:
+        # The zeros between utterances are the padding that each would get alone. A causal window is a centred one
+        # over delayed frames.
+        kernel = weight.shape[-1]
+        delay = (kernel - 1) // 2 if causal else 0
+        slots = [length + kernel // 2 + delay for length in packing.lengths]
         rows = packing.rows_in(slots)
-        spaced = values.new_zeros(sum(slots) - gap, values.shape[1]).index_copy_(0, rows, values)
+        spaced = values.new_zeros(sum(slots) - kernel // 2, values.shape[1]).index_copy_(0, rows + delay, values)
         return grouped_convolution(spaced, weight).index_select(0, rows)
 
     def gelu(self, values: Tensor, dropout_rate: float = 0.0) -> Tensor:
@@ -96,8 +98,22 @@ class StridedConvolution(UsesKernels):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, bias: bool) -> None:
         super().__init__()
         self.stride = stride
-        self.weight = nn.Parameter(torch.empty(outputs, kernel, inputs))
+        self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(outputs, kernel, inputs)))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, values: Tensor) -> Tensor:
         return self.kernels.strided_convolution(values, self.weight, self.bias, self.stride)
+
+
+class GroupedConvolution(UsesKernels):
+    """Keeps the width and the length of each sequence."""
+
+    def __init__(self, width: int, kernel: int, groups: int, bias: bool, causal: bool = False) -> None:
+        super().__init__()
+        self.causal = causal
+        self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(width, width // groups, kernel), a=1))
+        self.bias = nn.Parameter(torch.zeros(width)) if bias else None
+
+    def forward(self, values: Tensor, packing: Packing) -> Tensor:
+        convolved = self.kernels.grouped_convolution(values, packing, self.weight, self.causal)
+        return convolved if self.bias is None else convolved + self.bias.to(convolved.dtype)

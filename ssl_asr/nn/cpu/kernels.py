@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ssl_asr.core.frames import Packing
-from ssl_asr.nn.convolution import fourier_convolution, fourier_filters, taps, windows
+from ssl_asr.nn.convolution import FOURIER_FROM_KERNEL, fourier_convolution, fourier_filters, taps, windows
 from ssl_asr.nn.cpu import int8, int16
 from ssl_asr.nn.cpu.activation import gelu
 from ssl_asr.nn.cpu.attention import Attention, each_head
@@ -31,9 +31,9 @@ class FusedKernels(Kernels):
         attended: Tensor = Attention.apply(qkv, packing.borders, dropout_rate)
         return attended.flatten(1)
 
-    def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor) -> Tensor:
-        if not self.weights_are_final:
-            return super().grouped_convolution(values, packing, weight)
+    def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor, causal: bool = False) -> Tensor:
+        if causal or not self.weights_are_final or weight.shape[-1] < FOURIER_FROM_KERNEL:
+            return super().grouped_convolution(values, packing, weight, causal)
         filters = self.derived(weight, fourier_filters)
         # One by one, since the rounding depends on where in the batch an utterance lies.
         return torch.cat([fourier_convolution(one, filters) for one in values.split_with_sizes(packing.lengths)])
@@ -44,7 +44,7 @@ class _IntegerKernels(FusedKernels):
 
     row_multiple = 1
 
-    def linear(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def linear(self, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return self.strided_convolution(values, weight, bias, 1)
 
 

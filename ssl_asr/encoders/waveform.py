@@ -1,15 +1,8 @@
-"""From waveforms to local features.
+"""wav2vec2's front end: convolutions over the waveform."""
 
-A batch runs as one long signal in which each utterance fills a whole number of frame strides, called
-blocks. Frames that straddle two utterances are computed and thrown away, so none depends on its neighbours.
-"""
-
-import math
 from collections.abc import Sequence
-from functools import cache
-from typing import Annotated, Literal, Self, cast
+from typing import Literal, Self, cast
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
@@ -17,7 +10,8 @@ from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames, Packing
-from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
+from ssl_asr.core.geometry import FrameGeometry
+from ssl_asr.encoders.signal import Signal
 from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
@@ -26,8 +20,6 @@ _CPU_CHUNK_FRAMES, _CPU_CHUNK_FRAMES_TO_RECOGNISE = 16 * MIN_ROWS, 4 * MIN_ROWS
 
 
 class WaveformConfig(Settings):
-    """wav2vec2's convolutional feature encoder."""
-
     kind: Literal["waveform"] = "waveform"
     channels: tuple[PositiveInt, ...] = Field((512,) * 7, min_length=1)
     kernels: tuple[PositiveInt, ...] = (10, 3, 3, 3, 3, 2, 2)
@@ -54,52 +46,6 @@ class WaveformConfig(Settings):
         return WaveformFrontEnd(self)
 
 
-class LogMelConfig(Settings):
-    """Log-mel frames every 10 ms, normalised for each utterance, then one strided convolution."""
-
-    kind: Literal["log_mel"] = "log_mel"
-    bands: int = Field(64, gt=0, le=80)
-    width: PositiveInt = 144
-    kernel: PositiveInt = 3
-    stride: PositiveInt = 2
-
-    @property
-    def geometry(self) -> FrameGeometry:
-        return FrameGeometry.of_stack((_SPECTRUM.window, self.kernel), (_SPECTRUM.stride, self.stride))
-
-    def build(self) -> "LogMelFrontEnd":
-        return LogMelFrontEnd(self)
-
-
-FrontEndConfig = Annotated[WaveformConfig | LogMelConfig, Field(discriminator="kind")]
-
-
-class _Signal:
-    """Waveforms end to end, each padded to whole blocks."""
-
-    def __init__(
-        self, waveforms: Sequence[Tensor], geometry: FrameGeometry, normalise: bool, multiple: int = MIN_ROWS
-    ) -> None:
-        self.geometry = geometry
-        self.lengths = [len(waveform) for waveform in waveforms]
-        self.blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
-        self.overlap = math.ceil(geometry.window / geometry.stride) - 1  # further blocks that a frame reaches into
-        self.blocks[-1] += -sum(self.blocks) % multiple + self.overlap
-        if normalise:
-            waveforms = [F.layer_norm(waveform, waveform.shape, eps=1e-7) for waveform in waveforms]
-        padded = zip(waveforms, self.blocks, strict=True)
-        self.samples = torch.cat([F.pad(wave, (0, n * geometry.stride - len(wave))) for wave, n in padded])
-
-    def locate(self, geometry: FrameGeometry) -> tuple[Packing, Tensor]:
-        """Among all the signal's windows of this geometry, the rows that lie inside one utterance."""
-        packing = Packing([geometry.frames(length) for length in self.lengths], self.samples.device)
-        return packing, packing.rows_in([n * self.geometry.stride // geometry.stride for n in self.blocks])
-
-    def frames(self, values: Tensor) -> Frames:
-        packing, rows = self.locate(self.geometry)
-        return Frames(values.index_select(0, rows), packing, self.geometry.stride)
-
-
 class WaveformFrontEnd(UsesKernels):
     def __init__(self, config: WaveformConfig) -> None:
         super().__init__()
@@ -115,7 +61,7 @@ class WaveformFrontEnd(UsesKernels):
 
     def forward(self, waveforms: Sequence[Tensor]) -> Frames:
         config = self.config
-        signal = _Signal(waveforms, config.geometry, config.normalise_waveform, self.kernels.row_multiple)
+        signal = Signal(waveforms, config.geometry, config.normalise_waveform, self.kernels.row_multiple)
         kernel, stride = config.kernels[0], config.strides[0]
         patches = F.pad(signal.samples, (0, max(0, kernel - stride))).unfold(0, kernel, stride)
         patches = patches.unflatten(0, (sum(signal.blocks), -1))  # [blocks, patches in a block, kernel]
@@ -144,7 +90,7 @@ class WaveformFrontEnd(UsesKernels):
             values = self.kernels.gelu(self.norms[index](values) if self.config.norm == "layer" else values)
         return values
 
-    def _fold_group_norm(self, patches: Tensor, signal: _Signal) -> Tensor:
+    def _fold_group_norm(self, patches: Tensor, signal: Signal) -> Tensor:
         """The first convolution and its group norm as one [kernel + 1, channels] matrix for each utterance.
 
         The convolution is linear, so the norm's statistics follow from the covariance of its input patches.
@@ -161,39 +107,3 @@ class WaveformFrontEnd(UsesKernels):
         gain = norm.weight * ((covariances @ weight * weight).sum(1) + norm.eps).rsqrt()
         bias = norm.bias - means @ weight * gain
         return torch.cat([weight * gain[:, None], bias[:, None]], dim=1).to(patches.dtype)
-
-
-_SPECTRUM = FrameGeometry(window=400, stride=160)
-_FFT_SIZE = 512
-
-
-@cache
-def mel_filters(bands: int, device: torch.device) -> Tensor:
-    """[FFT bins, bands]: triangles from 20 Hz up, evenly spaced on HTK's mel scale, log(1 + hertz / 700)."""
-    corners = np.geomspace(700 + 20, 700 + SAMPLE_RATE / 2, bands + 2) - 700
-    bins = np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE)
-    triangles = [np.interp(bins, corners[band : band + 3], [0, 1, 0]) for band in range(bands)]
-    return torch.tensor(np.stack(triangles, axis=1), dtype=torch.float32, device=device)
-
-
-class LogMelFrontEnd(nn.Module):
-    def __init__(self, config: LogMelConfig) -> None:
-        super().__init__()
-        self.config = config
-        self.convolution = StridedConvolution(config.bands, config.width, config.kernel, config.stride, bias=True)
-
-    def forward(self, waveforms: Sequence[Tensor]) -> Frames:
-        signal = _Signal(waveforms, self.config.geometry, normalise=True)
-        device = signal.samples.device
-        with torch.autocast(device.type, enabled=False):
-            windows = signal.samples.unfold(0, _SPECTRUM.window, _SPECTRUM.stride)
-            spectrum = torch.fft.rfft(windows * torch.hann_window(_SPECTRUM.window, device=device), _FFT_SIZE)
-            power = spectrum.real.square() + spectrum.imag.square()
-            # The floor hides what differs between codecs: digital silence, and the bands above a telephone's.
-            log_mel = (power @ mel_filters(self.config.bands, device) + 1e-2).log()
-            packing, rows = signal.locate(_SPECTRUM)
-            inside = log_mel.index_select(0, rows)
-            inside = inside - packing.mean(inside)[packing.owner]
-            spread = packing.mean(inside.square()).mean(1, keepdim=True).add(1e-3).sqrt()
-            log_mel.index_copy_(0, rows, inside / spread[packing.owner])
-        return signal.frames(F.gelu(self.convolution(log_mel)))
