@@ -88,6 +88,7 @@ def test_score_compares_two_systems(tmp_path, cli):
     paths = [write_manifest(tmp_path / f"{n}.txt", [text] * 30) for n, text in enumerate(["a b", "a c", "a b"])]
     result = json.loads(cli("score", *paths, "--json").out)
     assert (result["wer"], result["second"]["wer"], result["difference"]["wer"]) == (50, 0, -50)
+    assert result["difference"]["cer_interval"] == pytest.approx([result["difference"]["cer"]] * 2) == [-100 / 3] * 2
     assert "the second is really better" in cli("score", *paths).out
 
 

@@ -1,7 +1,7 @@
 """WER and CER over a corpus, with bootstrap intervals."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -51,12 +51,14 @@ class Evaluation(Score):
 
 
 class Difference(BaseModel):
-    """The second system's WER minus the first's, in points, from a paired bootstrap."""
+    """The second system's rates minus the first's, in points, from a paired bootstrap."""
 
     wer: float
     wer_interval: tuple[float, float]
-    p_value: float
+    p_value: float  # of the difference in WER
     significant: bool
+    cer: float
+    cer_interval: tuple[float, float]
 
 
 class Comparison(Score):
@@ -124,17 +126,23 @@ def score(references: Sequence[Reference], hypotheses: Sequence[str]) -> Score:
 
 
 def compare(references: Sequence[Reference], first: Sequence[str], second: Sequence[str]) -> Difference:
-    words = [len(reference.text.split()) for reference in references]
-    changes = [
-        word_distance(reference.text, two) - word_distance(reference.text, one)
-        for reference, one, two in zip(references, first, second, strict=True)
-    ]
-    bootstrap = _Bootstrap(references)
-    rates = bootstrap.rates(changes, words)
+    said, bootstrap = [reference.text for reference in references], _Bootstrap(references)
+
+    def change(distance: Callable[[str, str], int], sizes: list[int]) -> tuple[float, NDArray[np.float64]]:
+        errors = [distance(text, two) - distance(text, one) for text, one, two in zip(said, first, second, strict=True)]
+        return 100 * sum(errors) / sum(sizes), bootstrap.rates(errors, sizes)
+
+    wer, rates = change(word_distance, [len(text.split()) for text in said])
+    cer, character_rates = change(character_distance, list(map(len, said)))
     against = min((rates <= 0).sum(), (rates >= 0).sum())
     # However they fall, n groups can never show more than a sign test on n pairs would.
     floor = 2.0 ** -int(bootstrap.groups.max())
     p_value = min(1.0, max(floor, 2 * (int(against) + 1) / (_RESAMPLES + 1)))
     return Difference(
-        wer=100 * sum(changes) / sum(words), wer_interval=_interval(rates), p_value=p_value, significant=p_value < 0.05
+        wer=wer,
+        wer_interval=_interval(rates),
+        p_value=p_value,
+        significant=p_value < 0.05,
+        cer=cer,
+        cer_interval=_interval(character_rates),
     )
