@@ -4,4 +4,4 @@ steps: 600000
 crop_seconds: 20
 batch: {update_seconds: 9720}
 optimizer: {lr: 5e-3}
-objective: {quantiser: {code_width: 384}, projection: 768, gumbel_end: 0.1}
+objective: {kind: contrastive, quantiser: {code_width: 384}, projection: 768, gumbel_end: 0.1}

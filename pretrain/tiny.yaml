@@ -1,7 +1,7 @@
-# Minutes on two cores.
+# Minutes to hours on two cores.
 extends: encoders/tiny
 minutes: 5
-crop_seconds: 5
-batch: {seconds: 20, update_seconds: 40}
-# At the published diversity weight of 0.1, so small a model uses a twelfth of its codes.
-objective: {mask_span: 5, mask_prob: 0.5, negatives: 50, diversity_weight: 1.0}
+crop_seconds: 4
+batch: {seconds: 48, update_seconds: 48}
+optimizer: {muon: true, lr: 5e-3, weight_decay: 0.05, warmup: 0.05, hold: 0.35}
+distortion: {warp: 0.12, colour: 0.3}

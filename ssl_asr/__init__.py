@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ssl_asr.workflows.load import load
     from ssl_asr.workflows.pretrain import pretrain
     from ssl_asr.workflows.score import score
+    from ssl_asr.workflows.segment import segment
     from ssl_asr.workflows.transcribe import transcribe
 else:
 
@@ -39,5 +40,6 @@ __all__ = [
     "load",
     "pretrain",
     "score",
+    "segment",
     "transcribe",
 ]

@@ -27,6 +27,7 @@ app = typer.Typer(
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or a hub id.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A JSON Lines manifest, a folder of audio or an audio file.")]
+Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders or manifests.")]
 Run = Annotated[Path, Option(metavar="DIR", help="The run folder. The same command again resumes it.")]
 Source = Annotated[
     str | None, Option("--from", metavar="MODEL", help="Start from this model, not from random weights.")
@@ -80,14 +81,35 @@ def inspect(
 
 
 @app.command()
+def segment(
+    audio: Audio,
+    out: Annotated[Path, Option(metavar="DIR", help="Where segments.jsonl goes. The same command again resumes.")],
+    max_seconds: Annotated[float, Option(metavar="N", help="The longest segment.")] = 20.0,
+    min_pause: Annotated[float, Option(metavar="N", help="A pause of more seconds ends a segment.")] = 0.8,
+    threshold: Annotated[float, Option(metavar="P", help="Lower keeps more doubtful speech.")] = 0.5,
+    as_json: Json = False,
+) -> None:
+    """Cut long recordings into utterances at their pauses."""
+    result = ssl_asr.segment(*audio, out=out, max_seconds=max_seconds, min_pause=min_pause, threshold=threshold)
+    _show(result, "segmentation", as_json)
+
+
+@app.command()
 def pretrain(
     out: Run,
     overrides: Overrides = None,
-    audio: Annotated[Path | None, Option(metavar="DATA", help="Recordings of any length.")] = None,
+    audio: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="Recordings of any length. Repeat it to mix corpora.")
+    ] = None,
     source: Source = None,
     dev: Dev = None,
     exclude: Exclude = None,
-    objective: Annotated[str | None, Option(metavar="contrastive", help="What is predicted.")] = None,
+    objective: Annotated[
+        str | None, Option(metavar="contrastive|hubert|bestrq", help="By default the checkpoint's, or else hubert.")
+    ] = None,
+    probe: Annotated[
+        Path | None, Option(metavar="DATA", help="A few transcribed minutes, by which the best checkpoint is kept.")
+    ] = None,
     recipe: Recipe = None,
     steps: Steps = None,
     minutes: Minutes = None,
@@ -97,8 +119,9 @@ def pretrain(
 ) -> None:
     """Train an encoder on untranscribed audio."""
     summary = ssl_asr.pretrain(
-        audio, out, from_=source, dev=dev, exclude=exclude or (), objective=objective, recipe=recipe, steps=steps,
-        minutes=minutes, language=language, seed=seed, precision=precision, overrides=overrides or (), started=_STARTED,
+        audio or (), out, from_=source, dev=dev, exclude=exclude or (), objective=objective, probe=probe,
+        recipe=recipe, steps=steps, minutes=minutes, language=language, seed=seed, precision=precision,
+        overrides=overrides or (), started=_STARTED,
     )  # fmt: skip
     _show(summary, "training")
 
@@ -121,7 +144,7 @@ def finetune(
 ) -> None:
     """Train a recogniser on transcribed audio."""
     summary = ssl_asr.finetune(
-        train, out, from_=source, dev=dev, exclude=exclude or (), head=head, recipe=recipe, steps=steps,
+        train or (), out, from_=source, dev=dev, exclude=exclude or (), head=head, recipe=recipe, steps=steps,
         minutes=minutes, language=language, seed=seed, precision=precision, overrides=overrides or (), started=_STARTED,
     )  # fmt: skip
     _show(summary, "training")
@@ -130,7 +153,7 @@ def finetune(
 @app.command()
 def transcribe(
     model: Model,
-    audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders or manifests.")],
+    audio: Audio,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file. By default, standard output.")] = None,
     format: Annotated[str | None, Option(metavar="txt|jsonl", help="jsonl adds word times and confidences.")] = None,
     precision: Precision = None,

@@ -121,7 +121,7 @@ def test_the_stream_goes_on_from_any_update_with_crops_on_frame_boundaries(lengt
     for clip in islice(sampler.clips(), 50):
         assert clip.first % 320 == 0
         assert clip.length <= 80_000
-        assert clip.first + clip.length <= Clip.whole(clip.utterance).length
+        assert clip.first + clip.length <= Clip.whole(sampler.utterances, clip.row).length
 
 
 @pytest.mark.parametrize("cached_seconds", [0, 1000])
@@ -129,22 +129,23 @@ def test_a_clip_is_the_right_samples_with_or_without_the_cache(cached_seconds, t
     monkeypatch.setattr(loading, "_CACHED_SECONDS", cached_seconds)
     soundfile.write(tmp_path / "a.wav", samples := speak("abcde abcde"), 16000, "FLOAT")
     utterance = Utterance("a", str(tmp_path / "a.wav"), start=0.25, duration=1.0)
-    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 640, 5000)])
+    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 0, 640, 5000)])
     np.testing.assert_array_equal(batch.waveforms[0], samples[4640:9640])
 
 
 def test_speeding_up_leaves_enough_frames_for_the_transcript(tmp_path):
     soundfile.write(tmp_path / "a.wav", speak(""), 16000)
     utterance = Utterance("a", str(tmp_path / "a.wav"), "aabcdeab", duration=0.2)
-    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 0, 3200, speed=1.1)])
+    batch = loading.Loader(Table.of([utterance]), GEOMETRY).batch([Clip(utterance, 0, 0, 3200, speed=1.1)])
     assert GEOMETRY.frames(len(batch.waveforms[0])) == 9
 
 
 def test_a_file_that_goes_bad_during_a_run_is_listed_and_left_out(corpus, tmp_path):
     utterances = measured(read_corpus(shutil.copytree(corpus.parent, tmp_path / "audio"))).utterances[:2]
     utterances[0].path.unlink()
-    loader, (lost, sound) = loading.Loader(Table.of(utterances), GEOMETRY), map(Clip.whole, utterances)
-    assert [example.key for example in loader.batch([lost, sound]).examples] == [sound]
+    loader = loading.Loader(Table.of(utterances), GEOMETRY)
+    lost, sound = loader.whole_clips()
+    assert [example.key.utterance for example in loader.batch([lost, sound]).examples] == [sound.utterance]
     assert [example.key.utterance for example in loader.batch([lost]).examples] == [sound.utterance]
     assert list(loader.problems) == [lost.utterance]
 

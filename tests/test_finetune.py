@@ -9,7 +9,7 @@ from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.summary import Summary
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.encoders.front_ends import WaveformFrontEnd
+from ssl_asr.encoders.waveform import WaveformFrontEnd
 from ssl_asr.workflows.finetune_settings import run_settings
 
 

@@ -42,7 +42,7 @@ def meta(monkeypatch):
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
 
 
-@pytest.mark.parametrize("front_end", [{"kind": "waveform", "channels": [8] * 7}, {"kind": "log_mel", "width": 16}])
+@pytest.mark.parametrize("front_end", [{"kind": "waveform", "channels": [8] * 7}, {"kind": "log_mel", "channels": 4}])
 @pytest.mark.parametrize("kind", OBJECTIVES)
 def test_a_step_never_reads_from_the_device(kind, front_end, meta, monkeypatch):
     monkeypatch.setattr(attention, "can_use_flash", lambda *_: True)
@@ -53,7 +53,7 @@ def test_a_step_never_reads_from_the_device(kind, front_end, meta, monkeypatch):
     monkeypatch.setattr(
         "ssl_asr.training.optimizer.adamw", lambda **_: None
     )  # torch's fused kernel refuses this device
-    loss = task(batch_of(TEXTS).to(META), 0.5)
+    loss = task(batch_of(TEXTS, encoder.geometry).to(META), 0.5)
     (loss.total * optimizer.loss_scale).backward()
     assert all(parameter.grad is not None for parameter in task.parameters())
     tally.add({"loss": Ratio(loss.total, loss.count), **loss.statistics})

@@ -14,7 +14,7 @@ from ssl_asr.workflows import datasets
 
 
 def test_it_learns_and_its_schedules_span_the_run(corpus, unseen, tmp_path):
-    summary = ssl_asr.pretrain(corpus.parent, tmp_path, dev=unseen, steps=120, overrides=SMALL)
+    summary = ssl_asr.pretrain(corpus.parent, tmp_path, dev=unseen, objective="contrastive", steps=120, overrides=SMALL)
     lines, checks = read_jsonl(tmp_path / "metrics.jsonl"), read_jsonl(tmp_path / "validation.jsonl")
     assert checks[-1]["accuracy"] > max(0.15, 2 * checks[0]["accuracy"])
     assert checks[-1]["loss"] < checks[0]["loss"] - 0.3
@@ -57,7 +57,9 @@ def test_effective_rank(rank):
 def test_new_parts_warm_up_before_the_encoder_moves(corpus, tmp_path, capsys):
     source = save_with_processor(transformers_model("Wav2Vec2ForCTC", mask_time_prob=0.0), tmp_path / "source")
     keep_all = {"checkpoint.every_steps": 1, "checkpoint.keep": 20}
-    ssl_asr.pretrain(corpus, tmp_path / "run", from_=source, steps=10, overrides=QUICK | keep_all)
+    ssl_asr.pretrain(
+        corpus, tmp_path / "run", from_=source, objective="contrastive", steps=10, overrides=QUICK | keep_all
+    )
     assert "has no quantiser and no mask embedding" in capsys.readouterr().err
     start, warmed, later = (load_model(tmp_path / f"run/checkpoints/step-{n:08d}").state_dict() for n in (0, 2, 4))
     moved = {name for name in start if not torch.equal(start[name], warmed[name])}
@@ -84,6 +86,10 @@ def test_one_long_recording_is_cropped_and_its_test_spans_stay_out(tmp_path):
     spans = sorted((u.offset, u.offset + u.duration) for u in [*split.train, *split.dev, *read_corpus(test).utterances])
     assert [end for _, end in spans] == pytest.approx([start for start, _ in spans[1:]] + [300.2])
     summary = ssl_asr.pretrain(
-        config.train, tmp_path / "run", exclude=[test], steps=2, overrides=SMALL | {"crop_seconds": 3}
+        config.train,
+        tmp_path / "run",
+        exclude=[test],
+        steps=2,
+        overrides=SMALL | {"crop_seconds": 3, "raw_from_seconds": 1000},
     )
     assert summary.audio_seconds == 12

@@ -65,7 +65,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
     return flat
 
 
-def _nest(flat: Mapping[str, Any]) -> Tree:
+def nest(flat: Mapping[str, Any]) -> Tree:
     tree: Tree = {}
     for key, value in flat.items():
         *sections, leaf = key.split(".")
@@ -133,7 +133,7 @@ class Request:
         """The requested values, over those chosen automatically, over the defaults."""
         defaults = {key: value for key, value in _defaults(kind).items() if key.endswith(".kind")}
         try:
-            return kind.model_validate(_nest({**defaults, **flatten(chosen or {}), **self.values}))
+            return kind.model_validate(nest({**defaults, **flatten(chosen or {}), **self.values}))
         except ValidationError as error:
             raise UserError(self._blame(error, kind)) from None
 

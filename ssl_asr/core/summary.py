@@ -1,6 +1,6 @@
-"""The result of a training run."""
+"""The results of the commands that fill a folder."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 
 class Summary(BaseModel):
@@ -23,3 +23,24 @@ class Summary(BaseModel):
     def __fspath__(self) -> str:
         """A summary can stand wherever a MODEL is expected."""
         return self.model
+
+
+class Segmentation(BaseModel):
+    """What `segment` reports."""
+
+    manifest: str
+    recordings: int
+    audio_seconds: float
+    segments: int = 0
+    kept_seconds: float = 0.0
+    without_speech: list[str] = []  # the ids of those recordings
+    problems: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dropped_seconds(self) -> float:
+        return max(0.0, self.audio_seconds - self.kept_seconds)
+
+    def __fspath__(self) -> str:
+        """It can stand wherever DATA is expected."""
+        return self.manifest

@@ -5,25 +5,36 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ssl_asr.core.frames import send
 from ssl_asr.core.geometry import SAMPLE_RATE
+
+Units = NDArray[np.int16]
+UNLABELLED = -1
 
 
 class Example(NamedTuple):
     waveform: Tensor  # [samples]
     text: str  # normalised; empty where there is none
     key: Hashable  # examples with equal keys have equal waveforms
+    units: Units | None = None  # one for each frame; they stay on the host
 
 
 @dataclass(frozen=True)
 class Batch:
     examples: list[Example]
+    augmented: list[Tensor] | None = None  # what the encoder hears in their place
 
     @property
     def waveforms(self) -> list[Tensor]:
+        return self.augmented or self.clean_waveforms
+
+    @property
+    def clean_waveforms(self) -> list[Tensor]:
         return [example.waveform for example in self.examples]
 
     @property
@@ -44,11 +55,11 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves a worker as arrays. Tensors would go through /dev/shm, which is tiny in many containers."""
-        return _from_arrays, ([(e.waveform.numpy(), e.text, e.key) for e in self.examples],)
+        return _from_arrays, ([(e.waveform.numpy(), *e[1:]) for e in self.examples],)
 
 
-def _from_arrays(examples: Iterable[tuple[Any, str, Hashable]]) -> Batch:
-    return Batch([Example(torch.from_numpy(samples), text, key) for samples, text, key in examples])
+def _from_arrays(examples: Iterable[tuple[Any, ...]]) -> Batch:
+    return Batch([Example(torch.from_numpy(samples), *rest) for samples, *rest in examples])
 
 
 class Ratio(NamedTuple):

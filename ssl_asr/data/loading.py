@@ -1,6 +1,6 @@
 """From clips to batches of waveforms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.reading import measure_one
 from ssl_asr.data.sampling import Clip, fill_batches
 from ssl_asr.data.table import Table
+from ssl_asr.data.units import UnitStore
+from ssl_asr.data.workers import prefetch
 
 _CACHED_SECONDS = 8 * 3600
 _CACHE_BYTES = 4 * SAMPLE_RATE * _CACHED_SECONDS  # 1.8 GB
@@ -28,6 +30,7 @@ class Loader:
         self.utterances = utterances
         self.geometry = geometry
         self.min_frames = min_frames
+        self.units: UnitStore | None = None
         self.problems: dict[Utterance, Problem] = {}
         # All or nothing: a crop of decoded audio is not bit for bit a decoded crop, and resuming must be exact.
         self._caches = utterances.seconds <= _CACHED_SECONDS
@@ -40,16 +43,14 @@ class Loader:
 
     def share_cache_among(self, workers: int) -> None:
         """Each worker fills a copy of its own."""
-        self._cache_room //= max(1, workers)
+        self._cache_room = (_CACHE_BYTES - sum(whole.nbytes for whole in self._cache.values())) // max(1, workers)
 
     def batch(self, clips: Sequence[Clip]) -> Batch:
         """Leaves out files that turn out to be damaged. If all are, the first sound one stands in."""
         examples = [example for clip in clips if (example := self._example(clip))]
         if not examples:
-            stand_ins = (
-                Clip(u, 0, min(clips[0].length, Clip.whole(u).length)) if not u.text else Clip.whole(u)
-                for u in self.utterances
-            )
+            wholes, longest = self.whole_clips(), clips[0].length
+            stand_ins = (c if c.utterance.text else c._replace(length=min(longest, c.length)) for c in wholes)
             if not (stand_in := next(filter(None, map(self._example, stand_ins)), None)):
                 raise UserError(f"no audio can be read any more:\n{list_problems(list(self.problems.values()))}")
             examples = [stand_in]
@@ -57,9 +58,19 @@ class Loader:
 
     def one_pass(self, seconds: float, share: slice = slice(None)) -> Iterator[Batch]:
         """Every readable utterance once, whole and in order; `share` picks among the batches."""
-        for clips in list(fill_batches(map(Clip.whole, self.utterances), seconds))[share]:
-            if examples := [example for clip in clips if (example := self._example(clip))]:
-                yield Batch(examples)
+        return (batch for _, batch in self.in_order(list(fill_batches(self.whole_clips(), seconds))[share]))
+
+    def whole_clips(self, rows: Iterable[int] | None = None) -> Iterator[Clip]:
+        return (Clip.whole(self.utterances, row) for row in (range(len(self.utterances)) if rows is None else rows))
+
+    def in_order(self, batches: Iterable[Sequence[Clip]], threads: int = 0) -> Iterator[tuple[list[int], Batch]]:
+        """What can be read of each batch, with its rows in the table."""
+
+        def load(clips: Sequence[Clip]) -> list[tuple[int, Example]]:
+            return [(clip.row, example) for clip in clips if (example := self._example(clip))]
+
+        for found in filter(None, prefetch(load, batches, threads)):
+            yield [row for row, _ in found], Batch([example for _, example in found])
 
     def _example(self, clip: Clip) -> Example | None:
         try:
@@ -72,7 +83,10 @@ class Loader:
         text = clip.utterance.text or ""
         # Speeding up may leave too few frames for the transcript.
         missing = self.geometry.samples(max(self.min_frames, frames_needed(text))) - len(samples)
-        return Example(torch.from_numpy(np.pad(samples, (0, missing)) if missing > 0 else samples), text, clip)
+        samples = np.pad(samples, (0, missing)) if missing > 0 else samples
+        units = self.units.read(clip.row, clip.first, self.geometry.frames(len(samples))) if self.units else None
+        key = clip._replace(row=0)  # the same in every table
+        return Example(torch.from_numpy(samples), text, key, units)
 
     def _read(self, clip: Clip) -> Samples:
         utterance = clip.utterance

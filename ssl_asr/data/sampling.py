@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.data.corpus import Utterance
@@ -19,13 +20,14 @@ class Clip(NamedTuple):
     """A part of an utterance, in samples, and the speed to play it at."""
 
     utterance: Utterance
+    row: int  # of its table
     first: int
     length: int
     speed: float = 1.0
 
     @classmethod
-    def whole(cls, utterance: Utterance) -> "Clip":
-        return cls(utterance, 0, round(utterance.duration * SAMPLE_RATE))
+    def whole(cls, table: Table, row: int) -> "Clip":
+        return cls(utterance := table[row], row, 0, round(utterance.duration * SAMPLE_RATE))
 
     @property
     def is_whole(self) -> bool:
@@ -68,14 +70,27 @@ class Sampler:
     stride: int  # crops start on frame boundaries
     crop_seconds: float | None = None
     speeds: Sequence[float] = (1.0,)
+    shares: NDArray[np.float64] | None = None  # of the audio, for each group
+
+    def _turns(self) -> NDArray[np.float64]:
+        """A running total of how often each utterance comes in an epoch. It ends on a whole number."""
+        durations, longest = self.utterances.durations, self.crop_seconds or np.inf
+        # A long utterance gives as many random crops as would cover it.
+        turns = np.maximum(1, np.round(durations / longest))
+        if self.shares is not None and len(self.shares) > 1:
+            groups, seconds = self.utterances.rows["group"], turns * np.minimum(durations, longest)
+            turns *= self.shares[groups] * seconds.sum() / np.bincount(groups, seconds)[groups]
+        total = np.cumsum(turns)
+        return np.asarray(total * (math.ceil(total[-1]) / total[-1])).round(6)
 
     def clips(self, start: int = 0) -> Iterator[Clip]:
-        # A long utterance gives as many random crops as would cover it.
-        crops = np.maximum(1, np.round(self.utterances.durations / (self.crop_seconds or np.inf))).astype(np.int32)
-        first_epoch, skip = divmod(start, int(crops.sum()))
+        turns = self._turns()
+        first_epoch, skip = divmod(start, round(turns[-1]))
         for epoch in count(first_epoch):
-            order = np.repeat(np.arange(len(crops), dtype=np.int32), crops)
-            np.random.default_rng([self.seed, epoch]).shuffle(order)
+            generator = np.random.default_rng([self.seed, epoch])
+            # Whole numbers that keep each epoch's length, and that are right on average.
+            rounded = np.diff(np.floor(turns + 0.999 * generator.random()), prepend=0).astype(np.int64)
+            generator.shuffle(order := np.repeat(np.arange(len(turns), dtype=np.int32), rounded))
             for block in range(skip - skip % _DRAWS_AT_A_TIME, len(order), _DRAWS_AT_A_TIME):
                 indices = order[block : block + _DRAWS_AT_A_TIME]
                 draws = np.random.default_rng([self.seed, epoch, 1 + block]).random((len(indices), 2))
@@ -85,10 +100,10 @@ class Sampler:
 
     def _clip(self, index: int, place: float, speed: float) -> Clip:
         """`place`, from 0 to 1, picks the crop."""
-        whole = Clip.whole(self.utterances[index])
+        whole = Clip.whole(self.utterances, int(index))
         length = min(whole.length, round(self.crop_seconds * SAMPLE_RATE)) if self.crop_seconds else whole.length
         first = self.stride * int(place * ((whole.length - length) // self.stride + 1))
-        return Clip(whole.utterance, first, length, speed)
+        return Clip(whole.utterance, whole.row, first, length, speed)
 
     def updates(self, start: int, batch_seconds: float, update_seconds: float) -> Iterator[Update]:
         parts = batches_in_update(batch_seconds, update_seconds)

@@ -65,12 +65,16 @@ def _enough(durations: NDArray[np.float64], seconds: float) -> int:
     return int(np.searchsorted(np.cumsum(durations), seconds)) + 1
 
 
-def sample_seconds(table: Table, seconds: float) -> Table:
+def sample_rows(table: Table, seconds: float) -> NDArray[np.intp]:
     """A fixed random sample, or everything if that is little more."""
     if table.seconds <= 1.1 * seconds:
-        return table
+        return np.arange(len(table))
     order = np.random.default_rng(0).permutation(len(table))
-    return table.take(order[: _enough(table.durations[order], seconds)])
+    return order[: _enough(table.durations[order], seconds)]
+
+
+def sample_seconds(table: Table, seconds: float) -> Table:
+    return table.take(sample_rows(table, seconds))
 
 
 class Reserved:

@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,9 +15,16 @@ from numpy.typing import NDArray
 from ssl_asr.core.files import writing
 from ssl_asr.data.corpus import Utterance
 
-_ROW = np.dtype(
-    [("at", "i8"), ("size", "i4"), ("start", "f8"), ("duration", "f8"), ("recording", "i8"), ("speaker", "i8")]
-)
+_COLUMNS = {
+    "at": "i8",
+    "size": "i4",
+    "start": "f8",
+    "duration": "f8",
+    "recording": "i8",
+    "speaker": "i8",
+    "group": "i4",
+}
+_ROW = np.dtype(list(_COLUMNS.items()))
 NO_SPEAKER = 0
 
 
@@ -28,13 +35,13 @@ class _Store:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
-    def write(self, utterances: Iterable[Utterance]) -> Iterator[tuple[int, int, float, float, int, int]]:
+    def write(self, utterances: Iterable[Utterance]) -> Iterator[tuple[int, int, float, float, int, int, int]]:
         at = 0
         for one in utterances:
             size = self.file.write(marshal.dumps(tuple(one)))
             speaker = NO_SPEAKER if one.speaker is None else hash(one.speaker)
             start = math.nan if one.start is None else one.start
-            yield at, size, start, one.duration, hash(os.path.normpath(one.audio)), speaker
+            yield at, size, start, one.duration, hash(os.path.normpath(one.audio)), speaker, 0
             at += size
         self.file.flush()
 
@@ -44,7 +51,10 @@ class _Store:
 
 @dataclass(frozen=True)
 class Table:
-    """`recording` and `speaker` in `rows` are equal where those are; their values differ from process to process."""
+    """`recording` and `speaker` in `rows` are equal where those are; their values differ from process to process.
+
+    `group` numbers the corpora and languages that a run mixes.
+    """
 
     rows: NDArray[np.void]
     _store: _Store
@@ -54,6 +64,11 @@ class Table:
         with writing(tempfile.gettempdir()):
             store = _Store()
             return cls(np.fromiter(store.write(utterances), _ROW), store)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """For parts that were taken from one table."""
+        return cls(np.concatenate([part.rows for part in parts]), parts[0]._store)
 
     @property
     def durations(self) -> NDArray[np.float64]:
@@ -66,6 +81,9 @@ class Table:
     @property
     def seconds(self) -> float:
         return float(self.durations.sum())
+
+    def seconds_by_group(self, groups: int) -> NDArray[np.float64]:
+        return np.bincount(self.rows["group"], self.durations, groups).astype(float)
 
     def take(self, which: NDArray[Any]) -> Self:
         """A copy of some rows, by their indices or a mask."""

@@ -1,17 +1,21 @@
 """The task of pretraining: an encoder and an objective."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ssl_asr.core.errors import TrainingError
+from ssl_asr.core.frames import Frames
 from ssl_asr.core.log import log
 from ssl_asr.core.task import Batch, Loss, ParameterGroup, Ratio
+from ssl_asr.models.interference import Interference
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.objectives.interface import Objective
 
 _COLLAPSED_RANK = 3.0
+_COLLAPSED_VARIATION = 1e-3
 
 
 def effective_rank(values: Tensor) -> Tensor:
@@ -22,12 +26,25 @@ def effective_rank(values: Tensor) -> Tensor:
     return rank
 
 
+def variation(frames: Frames) -> Tensor:
+    """The share of the frames' energy that changes within an utterance. Rank is blind to how small that is."""
+    exact = frames.with_values(frames.values.float())
+    return exact.centred().square().sum() / exact.values.square().sum().clamp(min=1e-30)
+
+
 class Pretraining(ModelTask):
-    def __init__(self, model: Model, new_parts: tuple[str, ...] = (), encoder_delay: float = 0.0) -> None:
+    def __init__(
+        self,
+        model: Model,
+        new_parts: tuple[str, ...] = (),
+        encoder_delay: float = 0.0,
+        interference: Interference | None = None,
+    ) -> None:
         """Until `encoder_delay` of the run has passed, only the `new_parts` of the model learn."""
         super().__init__(model)
         self.new_parts = new_parts
         self.encoder_delay = encoder_delay
+        self.interference = interference
 
     @property
     def objective(self) -> Objective:
@@ -35,6 +52,8 @@ class Pretraining(ModelTask):
         return self.model.objective
 
     def forward(self, batch: Batch, progress: float) -> Loss:
+        if self.interference:
+            batch = replace(batch, augmented=self.interference(batch.waveforms))
         loss: Loss = self.objective(self.model.encoder, batch, progress)[0]
         return loss
 
@@ -46,6 +65,7 @@ class Pretraining(ModelTask):
             "accuracy": loss.statistics["accuracy"],
             "perplexity": loss.statistics["perplexity"],
             "rank": Ratio(effective_rank(frames.values) * rows, rows),
+            "variation": Ratio(variation(frames) * rows, rows),
         }
 
     def parameter_groups(self) -> Iterator[ParameterGroup]:
@@ -65,15 +85,19 @@ class Pretraining(ModelTask):
             if latest["progress"] >= 1 or (len(history) > 2 and self._collapse(history[-2])):
                 raise TrainingError(f"stopped at step {latest['step']:.0f}, because {cause}.")
             log.warning("%s. The run stops if the next validation shows the same.", cause)
-        elif latest["progress"] >= 0.3 and latest["step"] >= 200 and latest["accuracy"] < 2 * self.objective.chance:
+        elif (
+            latest["progress"] >= 0.3
+            and latest["step"] >= 200
+            and latest["accuracy"] < 2 * self.objective.chance(latest)
+        ):
             log.warning("held-out accuracy is still that of a guess; try another optimizer.lr or larger updates")
 
     def _collapse(self, figures: Mapping[str, float]) -> str | None:
         if cause := self.objective.collapse(figures):
             return cause
-        if figures["rank"] < _COLLAPSED_RANK:
+        if figures["rank"] < _COLLAPSED_RANK or figures["variation"] < _COLLAPSED_VARIATION:
             return (
-                f"the representations have collapsed to an effective rank of {figures['rank']:.1f}. "
-                "Lower optimizer.lr or lengthen optimizer.warmup"
+                f"the representations have collapsed: their effective rank is {figures['rank']:.1f}, and "
+                f"{figures['variation']:.2%} of their energy varies. Lower optimizer.lr or lengthen optimizer.warmup"
             )
         return None

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ssl_asr.objectives.bestrq import BestRqConfig
 from ssl_asr.objectives.contrastive import ContrastiveConfig
+from ssl_asr.objectives.hubert import HubertConfig
 
-ObjectiveConfig = Annotated[ContrastiveConfig, Field(discriminator="kind")]
+ObjectiveConfig = Annotated[HubertConfig | ContrastiveConfig | BestRqConfig, Field(discriminator="kind")]

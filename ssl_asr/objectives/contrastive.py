@@ -7,26 +7,24 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from ssl_asr.config.settings import Settings, Share
+from ssl_asr.config.settings import Share
 from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.task import Batch, Loss, Ratio
 from ssl_asr.encoders.encoder import Encoder, EncoderConfig
-from ssl_asr.nn.random import dropout, host_generator, span_mask
-from ssl_asr.objectives.interface import Objective
+from ssl_asr.nn.random import dropout, host_generator
+from ssl_asr.objectives.interface import MaskingConfig, Objective
 from ssl_asr.objectives.quantiser import GumbelQuantiser, QuantiserConfig
 
 _COLLAPSED_CODES_PER_GROUP = 2.5
 
 
-class ContrastiveConfig(Settings):
+class ContrastiveConfig(MaskingConfig):
     kind: Literal["contrastive"] = "contrastive"
     quantiser: QuantiserConfig = QuantiserConfig()
     projection: PositiveInt = 256
-    mask_prob: float = Field(0.65, gt=0, le=1)
-    mask_span: int = Field(10, ge=2)
     negatives: PositiveInt = 100
     logit_temperature: PositiveFloat = 0.1
     gumbel_start: PositiveFloat = 2.0
@@ -50,11 +48,11 @@ def sample_negatives(masked_counts: Sequence[int], negatives: int) -> NDArray[np
 
 
 class Contrastive(Objective):
+    config: ContrastiveConfig
+
     def __init__(self, config: ContrastiveConfig, encoder: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.min_frames = config.mask_span + 1
-        self.chance = 1 / (config.negatives + 1)
         self.quantiser = GumbelQuantiser(config.quantiser, encoder.front_end.width)
         self.project_context = nn.Linear(encoder.width, config.projection)
         self.project_target = nn.Linear(config.quantiser.groups * config.quantiser.code_width, config.projection)
@@ -66,7 +64,7 @@ class Contrastive(Objective):
             values = features.values
             features = features.with_values(values.detach().lerp(values, config.feature_gradient))
         packing = features.packing
-        mask = span_mask(packing.lengths, config.mask_prob, config.mask_span, min_spans=2)
+        mask = self.draw_mask(packing)
         encoded = encoder(features, packing.send(mask))
 
         # From here on, only the masked frames matter.
@@ -113,6 +111,9 @@ class Contrastive(Objective):
         is_target = identity[masked.send(candidates - own + np.arange(len(own))[:, None])] == identity[:, None]
         is_target[:, 0] = False
         return (logits / self.config.logit_temperature).masked_fill(is_target, -torch.inf)
+
+    def chance(self, figures: Mapping[str, float]) -> float:
+        return 1 / (self.config.negatives + 1)
 
     def collapse(self, figures: Mapping[str, float]) -> str | None:
         quantiser = self.config.quantiser

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.nn.random import host_generator
+from ssl_asr.objectives.interface import perplexity
 
 
 class QuantiserConfig(Settings):
@@ -54,8 +55,7 @@ class GumbelQuantiser(nn.Module):
             choice = F.one_hot(codes, size).float()
             usage = choice.mean(0)
         vectors = torch.einsum("rgc,gcw->rgw", choice, self.codebook.view(groups, size, -1)).flatten(1)
-        perplexity = (-usage * usage.clamp(min=1e-20).log()).sum(-1).exp().sum()
-        return Quantised(vectors, codes, perplexity)
+        return Quantised(vectors, codes, perplexity(usage).sum())
 
 
 def _softmax(logits: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from ssl_asr.core.log import spoken_duration
-from ssl_asr.core.summary import Summary
+from ssl_asr.core.log import list_problems, spoken_duration
+from ssl_asr.core.summary import Segmentation, Summary
 from ssl_asr.data.inspection import Inspection
 from ssl_asr.metrics.scores import Comparison, Evaluation, Score
 
@@ -52,8 +52,9 @@ def comparison(result: Comparison) -> str:
     verdict = f"the {better} is really better" if difference.significant else "the difference could be chance"
     return (
         f"{_table(_score_rows(result, 'first '))}\n\n{_table(_score_rows(result.second, 'second '))}\n\n"
+        f"CER, second minus first: {_rate(difference.cer, difference.cer_interval, '+')}\n"
         f"WER, second minus first: {_rate(difference.wer, difference.wer_interval, '+')}\n"
-        f"{verdict} (p = {difference.p_value:.3f})"
+        f"by WER, {verdict} (p = {difference.p_value:.3f})"
     )
 
 
@@ -68,6 +69,17 @@ def inspection(result: Inspection) -> str:
         "problems": f"{len(result.problems):,}" if result.problems else "none",
     }
     return "\n".join([_table(rows), *(f"  {problem}" for problem in result.problems)])
+
+
+def segmentation(result: Segmentation) -> str:
+    share = result.kept_seconds / result.audio_seconds
+    rows = {
+        "manifest": result.manifest,
+        "kept": f"{spoken_duration(result.kept_seconds)} ({share:.0%}), in {result.segments:,} segments",
+        "dropped": f"{spoken_duration(result.dropped_seconds)} of pauses, noise and music",
+        "recordings": f"{result.recordings:,}, of which {len(result.without_speech):,} hold no speech",
+    }
+    return "\n".join(filter(None, [_table(rows), list_problems(result.without_speech)]))
 
 
 def training(summary: Summary) -> str:

@@ -23,6 +23,7 @@ class State(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     step: int = 0
+    stage: int = 0
     clips_drawn: int = 0
     progress: float = 0.0
     seconds: float = 0.0
@@ -61,7 +62,8 @@ class Checkpoints:
         mean = {name: tensor.clone() for name, tensor in self.weights(first).items()}
         for count, step in enumerate(others, 2):  # one file at a time, and exact for weights that were frozen
             for name, tensor in self.weights(step).items():
-                mean[name].lerp_(tensor, 1 / count)
+                if tensor.is_floating_point():
+                    mean[name].lerp_(tensor, 1 / count)
         return mean
 
     def save(

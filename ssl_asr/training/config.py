@@ -2,20 +2,43 @@
 
 from typing import Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ssl_asr.config.settings import Settings, Share
 from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.encoders.distortion import DistortionConfig
 from ssl_asr.encoders.encoder import EncoderConfig
 from ssl_asr.nn.device import Precision
 
 
 class DataConfig(Settings):
-    train: str | None = None
+    train: tuple[str, ...] = ()  # one DATA, or several to mix
+    weights: tuple[PositiveFloat, ...] = ()  # each one's share of training; by default as their sizes say
+    temperature: float = Field(1.0, ge=1)  # higher evens corpora and languages out
     dev: str | None = None
     exclude: tuple[str, ...] = ()  # DATA whose audio must stay out of training, such as the test set
     held_out_share: float = Field(0.05, gt=0, le=0.5)  # where there is no `dev`; at most 30 minutes
     max_bad_share: float = Field(0.1, ge=0, le=1)
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _a_weight_for_each_corpus(self) -> Self:
+        if self.weights and self.train and len(self.weights) != len(self.train):
+            raise ValueError(f"there are {len(self.weights)} weights for {len(self.train)} corpora")
+        return self
 
 
 class BatchConfig(Settings):
@@ -25,8 +48,9 @@ class BatchConfig(Settings):
 
 
 class OptimizerConfig(Settings):
-    """AdamW. The rate climbs for `warmup` of the run, stays for `hold`, then falls linearly to zero."""
+    """The rate climbs for `warmup` of the run, stays for `hold`, then falls linearly to zero."""
 
+    muon: bool = False  # for the matrices; all else has AdamW
     lr: PositiveFloat = 5e-4
     betas: tuple[Share, Share] = (0.9, 0.98)
     eps: PositiveFloat = 1e-8
@@ -66,6 +90,7 @@ class TrainingConfig(Settings):
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     dropout: DropoutConfig = DropoutConfig()
+    distortion: DistortionConfig = DistortionConfig()
     gradient_checkpointing: bool = False
     compile: bool | None = None  # torch.compile, on a GPU; by default for runs that are long enough to gain
     batch: BatchConfig = BatchConfig()

@@ -27,7 +27,7 @@ _HELD_OUT_EVERY = 5
 _PRICE_OF_DEPTH = 0.3
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
     frames: Tensor
     labels: list[int]
 
@@ -41,35 +41,48 @@ def fit_head(
     precision: Precision,
 ) -> tuple[int, dict[str, Tensor]]:
     """The best of `depths`, and the weights of a head on that many layers."""
+    pairs, best = frozen_features(features, batches, depths, labels, precision), depths[-1]
+    if len(depths) > 1 and len(pairs[best]) >= _HELD_OUT_EVERY:
+        best = min(depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * depth**_PRICE_OF_DEPTH)
+    return best, fit_linear_head(pairs[best], vocabulary, _STEPS).cpu().state_dict()
+
+
+def useful_depths(layers: int) -> list[int]:
+    """What suits a new language lies above the lowest third; the top has specialised in the old task."""
+    return sorted({max(1, round(layers * n / 6)) for n in (3, 4, 5, 6)})
+
+
+def frozen_features(
+    features: Features, batches: Iterable[Batch], depths: Sequence[int], labels: Mapping[str, int], precision: Precision
+) -> dict[int, list[Pair]]:
     encoder = features.encoder.eval()
     device = encoder.mask_embedding.device
-    pairs: dict[int, list[_Pair]] = {depth: [] for depth in depths}
+    pairs: dict[int, list[Pair]] = {depth: [] for depth in depths}
     for batch in batches:
         targets = [[labels[character] for character in text] for text in batch.texts]
         with torch.no_grad(), autocast(precision, device):
             encoded = encoder(features(batch.to(device)))
             for depth in depths:
                 frames = encoded.output.with_values(encoder.read_out(encoded.hidden_states[depth]).float())
-                pairs[depth] += map(_Pair, frames.split(), targets)
-    best = depths[-1]
-    if len(depths) > 1 and len(pairs[best]) >= _HELD_OUT_EVERY:
-        best = min(depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * depth**_PRICE_OF_DEPTH)
-    return best, _fit(pairs[best], vocabulary, _STEPS).cpu().state_dict()
+                pairs[depth] += map(Pair, frames.split(), targets)
+    return pairs
 
 
-def _mean_loss(head: CtcHead, pairs: Sequence[_Pair]) -> Tensor:
+def _mean_loss(head: CtcHead, pairs: Sequence[Pair]) -> Tensor:
     loss = head(Frames.join([pair.frames for pair in pairs], stride=0), [pair.labels for pair in pairs])
     mean: Tensor = loss.total / loss.count
     return mean
 
 
-def _held_out_loss(pairs: list[_Pair], vocabulary: Vocabulary) -> float:
-    head = _fit([pair for index, pair in enumerate(pairs) if index % _HELD_OUT_EVERY], vocabulary, _STEPS // 2)
+def _held_out_loss(pairs: list[Pair], vocabulary: Vocabulary) -> float:
+    head = fit_linear_head(
+        [pair for index, pair in enumerate(pairs) if index % _HELD_OUT_EVERY], vocabulary, _STEPS // 2
+    )
     with torch.no_grad():
         return _mean_loss(head, pairs[::_HELD_OUT_EVERY]).item()
 
 
-def _fit(pairs: list[_Pair], vocabulary: Vocabulary, steps: int) -> CtcHead:
+def fit_linear_head(pairs: list[Pair], vocabulary: Vocabulary, steps: int) -> CtcHead:
     rows = torch.cat([pair.frames for pair in pairs])
     spread, mean = torch.std_mean(rows, dim=0, correction=0)
     spread = spread.clamp(min=0.1 * spread.median() + 1e-6)  # a nearly constant feature must not become a huge weight

@@ -2,10 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -34,11 +36,24 @@ from ssl_asr.training.tally import Fetching, Sums, add_up, means
 _NON_FINITE_STREAK = 20  # fp16 may skip a dozen steps while it finds its loss scale
 
 
+class Stages(Protocol):
+    """Parts of a run that each need preparing."""
+
+    @property
+    def starts(self) -> Sequence[float]:
+        """As shares of the run, from 0."""
+
+    def prepare(self, stage: int, checkpoint: Path) -> None:
+        """Every process calls this, also on resuming. Until it first returns, the checkpoint is the stage's first."""
+
+
 @dataclass(frozen=True)
 class Data:
     sampler: Sampler
     train: Loader
     dev: Loader
+    stages: Stages | None = None
+    probe: Callable[[Mapping[str, Tensor]], dict[str, float]] | None = None  # more figures, from the whole weights
 
 
 class Outcome(NamedTuple):
@@ -83,11 +98,11 @@ class Trainer:
     def train(self) -> Outcome:
         on_main(self.accelerator, self._open_journal)
         try:
-            with self.pace.signals:
-                if self.resumed_from is None:
-                    self._validate()
-                    self._save()
-                self._run_steps()
+            if self.resumed_from is None and self.data.stages:
+                self._save()
+            self._run_stage()
+            while self.state.progress < 1:
+                self._run_stage()
             del self.optimizer  # makes room for averaging
             release_memory()
             steps, figures = self._select()
@@ -109,13 +124,36 @@ class Trainer:
         return state.step
 
     def _open_journal(self) -> None:
-        self.journal = Journal(self.run.path, self.config, self.resumed_from)
+        self.journal = Journal(self.run.path, self.config, self.resumed_from if self.state.validations else None)
 
-    def _run_steps(self) -> None:
+    @property
+    def _stage_end(self) -> float:
+        return [*(self.data.stages.starts if self.data.stages else [0.0]), 1.0][self.state.stage + 1]
+
+    def _run_stage(self) -> None:
+        state = self.state
+        if self.data.stages:  # it keeps its own work, so a signal may end it at once
+            self.data.stages.prepare(state.stage, self.run.checkpoints.path(state.step))
+        with self.pace.signals:
+            if not state.validations:
+                self._validate()
+                self._save()
+            self.pace.resume()
+            stop = self._run_steps()
+            if not stop and state.validations[-1]["step"] != state.step:
+                self._validate()
+            if self._stage_end <= state.progress < 1:
+                state.stage += 1
+            self._save()
+        if stop:
+            raise Interrupted(f"stopped after step {state.step}; the same command goes on from there", stop)
+
+    def _run_steps(self) -> int:
+        """To the end of the stage, or to a signal, whose number is returned."""
         state = self.state
         shares = passes.shares(self.data.sampler, self.data.train, state.clips_drawn, self.config, self.parallel)
         with closing(shares), progress_bar("training", state.progress) as show:
-            while state.progress < 1:
+            while state.progress < self._stage_end:
                 due = self._step(next(shares))
                 show(state.progress, f"step {state.step}  loss {self._loss:.3f}")
                 if state.progress >= 1:
@@ -123,13 +161,11 @@ class Trainer:
                 healthy = self._skipped < 3  # in a streak, a new checkpoint would push out the last good one
                 if due.validate and healthy:
                     self._validate()
-                if due.stop or (due and healthy):
-                    self._save()
                 if due.stop:
-                    raise Interrupted(f"stopped after step {state.step}; the same command goes on from there", due.stop)
-        if state.validations[-1]["step"] != state.step:
-            self._validate()
-        self._save()
+                    return due.stop
+                if due and healthy and state.progress < self._stage_end:
+                    self._save()
+        return 0
 
     def _step(self, share: passes.Share) -> Due:
         state, device = self.state, self.accelerator.device
@@ -149,7 +185,7 @@ class Trainer:
         known = {"step": state.step, "lr": rate, "seconds": round(self.clock.seconds, 3)}
         self._unread.append((known, totals.start_fetching()))
         due = self.pace.by_count(state)
-        while len(self._unread) > (0 if due or state.progress >= 1 else steps_ahead(device)):
+        while len(self._unread) > (0 if due or state.progress >= self._stage_end else steps_ahead(device)):
             known, fetching = self._unread.popleft()
             self.pace.hear(sums := fetching.result(), state, due)
             self._record(known, sums)
@@ -172,6 +208,8 @@ class Trainer:
         figures = passes.validate(self.parallel, self.data.dev, self.config)
         if not figures:
             raise UserError(f"no held-out audio can be read:\n{list_problems(list(self.data.dev.problems.values()))}")
+        if probe := self.data.probe:
+            figures |= on_main(self.accelerator, partial(probe, self.parallel.gather(self.task.model.state_dict())))
         return figures
 
     def _validate(self) -> None:

@@ -1,4 +1,4 @@
-"""AdamW under a schedule, with clipping and loss scaling."""
+"""AdamW and Muon under a schedule, with clipping and loss scaling."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from torch.optim.adamw import adamw
 from ssl_asr.core.task import ParameterGroup
 from ssl_asr.nn.device import Precision
 from ssl_asr.training.config import OptimizerConfig
+from ssl_asr.training.muon import muon
 from ssl_asr.training.parallel import placed_like, whole
 
 _LOSS_SCALE_GROWTH = 2 ** (1 / 2000)  # it doubles in 2,000 good steps, and halves after a bad one
@@ -33,7 +34,9 @@ class _Group(NamedTuple):
     delay: float
 
 
-def _with_state(parameter: Tensor) -> _Trained:
+def _with_state(parameter: Tensor, config: OptimizerConfig) -> _Trained:
+    if config.muon and parameter.ndim == 2:
+        return _Trained(parameter, {"momentum": torch.zeros_like(parameter)})
     moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
     return _Trained(parameter, moments | {"step": torch.zeros((), device=parameter.device)})
 
@@ -44,7 +47,7 @@ class Optimizer:
     def __init__(self, groups: Iterable[ParameterGroup], config: OptimizerConfig, precision: Precision) -> None:
         self.config = config
         self._groups = [
-            _Group(list(map(_with_state, parameters)), decay, group.rate_scale, group.delay)
+            _Group([_with_state(p, config) for p in parameters], decay, group.rate_scale, group.delay)
             for group in groups
             # Biases and norms do not decay.
             for is_matrix, decay in ((True, config.weight_decay), (False, 0.0))
@@ -75,6 +78,10 @@ class Optimizer:
 
     def _update(self, group: _Group, progress: float, divisor: Tensor, skip: Tensor) -> None:
         config, used = self.config, [(p, p.grad, state) for p, state in group.members if p.grad is not None]
+        rate = config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config)
+        matrices = [(p, gradient, state["momentum"]) for p, gradient, state in used if "momentum" in state]
+        muon(matrices, rate, group.weight_decay, divisor, skip)
+        used = [(p, gradient, state) for p, gradient, state in used if "momentum" not in state]
         adamw(
             params=[parameter for parameter, _, _ in used],
             grads=[gradient for _, gradient, _ in used],
@@ -85,7 +92,7 @@ class Optimizer:
             fused=True,
             grad_scale=divisor,
             found_inf=skip,
-            lr=config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config),
+            lr=rate,
             beta1=config.betas[0],
             beta2=config.betas[1],
             weight_decay=group.weight_decay,

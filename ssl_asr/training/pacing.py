@@ -36,6 +36,10 @@ class Pace:
         self._final_validations = final_validations
         self._progress = 0.0  # by this process's clock, and so ahead of the state's where news is late
 
+    def resume(self) -> None:
+        """After time that belongs to no step."""
+        self._told_at = self.clock.seconds
+
     def by_count(self, state: State) -> Due:
         """After a step. Under a budget of steps, it also moves the run's progress on."""
         validate_every, save_every = self.config.validation.every_steps, self.config.checkpoint.every_steps

@@ -44,6 +44,17 @@ def on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result:
     return result
 
 
+def on_every_process(action: Callable[[], None]) -> None:
+    """Returns when all are done. A message to the user from any of them stops them all."""
+    failure = None
+    try:
+        action()
+    except UserError as error:
+        failure = error
+    if failure := next(filter(None, from_every_process(failure)), None):
+        raise failure
+
+
 def from_every_process(value: Result) -> list[Result]:
     gathered: list[Result] = gather_object([value])
     return gathered

@@ -1,12 +1,14 @@
 """The training and held-out utterances of a run."""
 
 import hashlib
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ssl_asr.checkpoints.native import Seen
 from ssl_asr.core.errors import Problem, UserError
@@ -14,6 +16,7 @@ from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import accept, length_fault, transcript_fault
 from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, total_seconds
+from ssl_asr.data.mixing import Group, mixing_shares
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.splits import Reserved, cut_evenly, split_off
 from ssl_asr.data.streaming import measured_blocks
@@ -23,7 +26,8 @@ from ssl_asr.text.vocabulary import count_characters
 from ssl_asr.training.config import DataConfig
 
 _MAX_HELD_OUT_SECONDS = 1800
-_SPAN_SECONDS = 60  # long recordings are held out, cached and cropped in spans of at most this
+_LONGEST_PROBED_SECONDS = 60
+_SPAN_SECONDS = 40  # long recordings are held out, cached, labelled and cropped in spans of at most this
 
 
 @dataclass(frozen=True)
@@ -33,25 +37,36 @@ class Split:
     problems: list[Problem]
     characters: Counter[str]  # of the training transcripts
     digest: str  # of the content, wherever it lies
+    shares: NDArray[np.float64]  # of training, for each group of the table
 
     def seen(self) -> Seen:
         return Seen(train=fingerprints(self.train), dev=fingerprints(self.dev))
 
 
-def train_path(config: DataConfig) -> str:
-    if config.train is None:
+def train_paths(config: DataConfig) -> tuple[str, ...]:
+    if not config.train:
         raise UserError("no data: give --audio to pretrain, or --train to finetune")
     return config.train
 
 
-def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, crop_seconds: float) -> Split:
+def untranscribed(
+    config: DataConfig,
+    geometry: FrameGeometry,
+    min_frames: int,
+    crop_seconds: float,
+    only_speech: Callable[[Table], Table] = lambda table: table,
+) -> Split:
+    def usable(table: Table) -> Table:
+        speech = only_speech(table)  # this and trimming may leave scraps
+        return speech.take(speech.durations >= (geometry.samples(min_frames) - 0.5) / SAMPLE_RATE)
+
     def check(corpus: Corpus) -> Corpus:
         corpus.utterances = [one if one.text is None else one.with_text(None) for one in corpus.utterances]
         return corpus.without(lambda one: length_fault(one.duration, geometry, min_frames))
 
     reader = _Reader(config, check, needs_text=False)
     train, dev = reader.train_and_dev(trim=True)
-    train = train.take(train.durations >= (geometry.samples(min_frames) - 0.5) / SAMPLE_RATE)  # what trimming left
+    train, dev = usable(train), dev and usable(dev)
     # Even a single short recording needs enough spans to hold one out.
     longest = min(max(_SPAN_SECONDS, crop_seconds), max(crop_seconds / 2, train.seconds / 10))
     split = reader.split(cut_evenly(train, longest), dev)
@@ -59,6 +74,17 @@ def untranscribed(config: DataConfig, geometry: FrameGeometry, min_frames: int, 
 
 
 def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float) -> Split:
+    reader = _transcripts(config, geometry, normaliser, max_seconds)
+    return reader.split(*reader.train_and_dev(trim=False))
+
+
+def to_probe(data: str, config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser) -> Table:
+    """All of it that `--exclude` allows, since a probe chooses the model."""
+    only = DataConfig(train=(data,), exclude=config.exclude, max_bad_share=config.max_bad_share)
+    return _transcripts(only, geometry, normaliser, _LONGEST_PROBED_SECONDS).train_and_dev(trim=False)[0]
+
+
+def _transcripts(config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float) -> "_Reader":
     def fault(utterance: Utterance) -> str | None:
         if utterance.duration > max_seconds:
             return f"lasts {utterance.duration:.0f} s, more than max_seconds ({max_seconds:g}); cut it into utterances"
@@ -68,8 +94,8 @@ def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normali
         corpus.utterances = [one.with_text(one.text and normalise(one.text)) for one in corpus.utterances]
         return corpus.without(fault)
 
-    reader, normalise = _Reader(config, check, needs_text=True), normaliser.remembering()
-    return reader.split(*reader.train_and_dev(trim=False))
+    normalise = normaliser.remembering()
+    return _Reader(config, check, needs_text=True)
 
 
 class _Reader:
@@ -81,16 +107,41 @@ class _Reader:
         self.characters: Counter[str] = Counter()
         self._digest = hashlib.sha256()
         self._given_seconds = 0.0
+        self._groups: dict[Group, int] = {}
+        self._name = ", ".join(train_paths(config))
 
     def train_and_dev(self, trim: bool) -> tuple[Table, Table | None]:
-        config, path = self.config, train_path(self.config)
+        config = self.config
         dev = Table.of(chain.from_iterable(map(self._noted, self._usable(config.dev)))) if config.dev else None
         excluded = (one for data in config.exclude for one in measured(read_corpus(data)).utterances)
         reserved = Reserved(chain(dev or (), excluded))
         self.characters.clear()
         self._given_seconds = 0.0
-        kept = (self._noted(list(reserved.outside(block, trim))) for block in self._usable(path))
-        return Table.of(chain.from_iterable(kept)), dev
+        groups = array("i")
+
+        def kept() -> Iterator[Utterance]:
+            for corpus, path in enumerate(config.train):
+                for given in self._usable(path):
+                    yield from (block := self._noted(list(reserved.outside(given, trim))))
+                    numbers = {
+                        language: self._number(Group(corpus, language))
+                        for language in dict.fromkeys(u.language for u in block)
+                    }
+                    groups.extend([numbers[one.language] for one in block])
+
+        if not (train := Table.of(kept())):
+            raise UserError(
+                f"{self._name}: all of it is also in --dev or --exclude; without --dev, a share is held out"
+            )
+        if (shared := self._given_seconds - train.seconds) > 0.01 + 1e-9 * train.seconds:
+            log.warning(
+                "%s of %s is also in --dev or --exclude, and is not trained on", spoken_duration(shared), self._name
+            )
+        train.rows["group"] = groups
+        return train, dev
+
+    def _number(self, group: Group) -> int:
+        return self._groups.setdefault(group, len(self._groups))
 
     def _usable(self, data: str) -> Iterator[list[Utterance]]:
         problems, good, readable, with_text = [], 0, 0, False
@@ -103,7 +154,7 @@ class _Reader:
             self._given_seconds += total_seconds(block.utterances)
             yield block.utterances
         if self.needs_text and readable and not with_text:
-            raise UserError(f"{data}: no transcripts; fine-tuning needs a manifest whose lines have `audio` and `text`")
+            raise UserError(f"{data}: no transcripts; this needs a manifest whose lines have `audio` and `text`")
         accept(data, good, problems, self.config.max_bad_share)
         self.problems += problems
 
@@ -115,21 +166,29 @@ class _Reader:
         return block
 
     def split(self, train: Table, dev: Table | None) -> Split:
-        config, how = self.config, "as given"
-        if not train:
-            raise UserError(
-                f"{config.train}: all of it is also in --dev or --exclude; without --dev, a share is held out"
-            )
-        if (shared := self._given_seconds - train.seconds) > 0.01 + 1e-9 * train.seconds:
-            log.warning(
-                "%s of %s is also in --dev or --exclude, and is not trained on", spoken_duration(shared), config.train
-            )
+        how = "as given"
         if dev is None:
-            if len(train) < 2:
-                raise UserError(f"{config.train}: one short utterance is too little to train on and to hold some out")
-            train, dev, by = split_off(train, min(_MAX_HELD_OUT_SECONDS, config.held_out_share * train.seconds))
+            train, dev, how = self._hold_out(train)
             self.characters -= count_characters("".join(one.text or "" for one in dev))
-            how = f"held out by {by}"
         sizes = (f"{spoken_duration(part.seconds)} in {len(part):,} utterances" for part in (train, dev))
         log.info("train: %s; dev: %s, %s", *sizes, how)
-        return Split(train, dev, self.problems, self.characters, self._digest.hexdigest())
+        return Split(train, dev, self.problems, self.characters, self._digest.hexdigest(), self._shares(train))
+
+    def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
+        """From each corpus, so that none is held out whole."""
+        share = min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / (table.seconds or 1))
+        corpus = np.array([group.corpus for group in self._groups], np.int32)[table.rows["group"]]
+        parts = [table.take(corpus == number) for number in range(len(self.config.train))]
+        if not (splits := [split_off(part, share * part.seconds) for part in parts if len(part) > 1]):
+            raise UserError(f"{self._name}: one short utterance is too little to train on and to hold some out")
+        trains, devs, ways = zip(*splits, strict=True)
+        train = Table.joined([*trains, *(part for part in parts if len(part) == 1)])
+        return train, Table.joined(devs), f"held out by {' and '.join(dict.fromkeys(ways))}"
+
+    def _shares(self, train: Table) -> NDArray[np.float64]:
+        config, groups, seconds = self.config, list(self._groups), train.seconds_by_group(len(self._groups))
+        shares = mixing_shares(groups, seconds, config.weights, config.temperature)
+        for (corpus, language), size, share in zip(groups, seconds, shares, strict=True) if len(groups) > 1 else ():
+            name = config.train[corpus] + (f" ({language})" if language else "")
+            log.info("  %s: %s, for %.3g%% of training", name, spoken_duration(size), 100 * share)
+        return shares

@@ -1,7 +1,6 @@
 """`finetune`: supervised training on transcribed audio."""
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -9,6 +8,7 @@ import torch
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.core.summary import Summary
+from ssl_asr.data.corpus import common_language
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.data.streaming import named_language
@@ -19,11 +19,11 @@ from ssl_asr.models.finetuning import Finetuning
 from ssl_asr.models.model import Model, ModelConfig
 from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary
-from ssl_asr.training.head_fit import fit_head
+from ssl_asr.training.head_fit import fit_head, useful_depths
 from ssl_asr.training.processes import on_main
 from ssl_asr.workflows import datasets
 from ssl_asr.workflows.finetune_settings import FinetuneConfig, batch_settings, hurried_settings, run_settings
-from ssl_asr.workflows.request import Overrides, build_request, path_options
+from ssl_asr.workflows.request import Overrides, Paths, build_request, path_options
 from ssl_asr.workflows.session import Session
 
 # A stray é or digit does not make another alphabet.
@@ -31,12 +31,12 @@ _STRAY_SHARE = 0.005
 
 
 def finetune(
-    train: PathLike | None = None,
+    train: Paths = (),
     out: PathLike = "runs/finetune",
     *,
     from_: PathLike | None = None,
     dev: PathLike | None = None,
-    exclude: Sequence[PathLike] = (),
+    exclude: Paths = (),
     head: str | None = None,
     recipe: PathLike | None = None,
     steps: int | None = None,
@@ -58,7 +58,7 @@ def finetune(
         model = session.starting_model()
         if not session.resumed:
             inherited = model.config.normaliser if model else Normaliser()
-            named = named_language(datasets.train_path(session.config.data))
+            named = common_language(map(named_language, datasets.train_paths(session.config.data)))
             session.choose({"language": named or inherited.language, "alphabet": inherited.alphabet})
         config = session.config
         normaliser = Normaliser(language=config.language, alphabet=config.alphabet)
@@ -72,7 +72,7 @@ def finetune(
         config = session.config
         _freeze(encoder, config)
         task = Finetuning(model, features, config.augment, config.head_lr_scale)
-        return session.train(task, split, speeds=config.augment.speeds, seen=split.seen)
+        return session.train(task, split, session.data(encoder, split, speeds=config.augment.speeds), split.seen)
 
 
 def _freeze(encoder: Encoder, config: FinetuneConfig) -> None:
@@ -141,8 +141,7 @@ def _fit_head(
     """Also drops the layers above the best one, where the settings ask for that."""
     config, encoder = session.config, features.encoder
     layers = encoder.config.layers
-    # What suits a new language lies above the lowest third; the top has specialised in the old task.
-    depths = sorted({max(1, round(layers * n / 6)) for n in (3, 4, 5, 6)}) if config.keep_layers == "best" else [layers]
+    depths = useful_depths(layers) if config.keep_layers == "best" else [layers]
     sample = sample_seconds(train, config.head_fit_seconds)
     log.info("fitting it to %s of frozen features", spoken_duration(sample.seconds))
     _freeze(encoder, config)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.encoders.front_ends import WaveformConfig
+from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.heads import HeadConfig
 from ssl_asr.heads.ctc import CtcConfig
 from ssl_asr.models.finetuning import AugmentConfig
@@ -47,10 +47,10 @@ def run_settings(
         "optimizer.lr": _learning_rate(encoder, pretrained, new_head, planned / update),
         "freeze_front_end": pretrained and isinstance(encoder.front_end, WaveformConfig),
     }
-    if pretrained and new_head:
+    if new_head and (pretrained or _is_small(encoder)):
         settings["head_fit_seconds"] = round(min(300, max(120, planned / 10)))
+        settings["head_lr_scale"] = 10.0
         if not _is_small(encoder):
-            settings["head_lr_scale"] = 10.0
             settings["keep_layers"] = "best" if planned < _SHORT_RUN_SECONDS else "all"
     return settings | _regularisation(encoder, planned / train_seconds)
 

@@ -11,9 +11,10 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.nn.device import default_device
 
 Overrides = Iterable[str] | Mapping[str, Any]
+Paths = PathLike | Iterable[PathLike]
 
 
-def _absolute(path: PathLike | None) -> str | None:
+def absolute(path: PathLike | None) -> str | None:
     """So that `config.yaml` works from any folder. A hub id stays as it is."""
     if path is None:
         return None
@@ -21,12 +22,13 @@ def _absolute(path: PathLike | None) -> str | None:
     return str(local.resolve() if local.exists() else path)
 
 
-def path_options(
-    train: PathLike | None, dev: PathLike | None, exclude: PathLike | Iterable[PathLike], source: PathLike | None
-) -> dict[str, Any]:
-    excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
-    data = {"train": _absolute(train), "dev": _absolute(dev), "exclude": list(map(_absolute, excluded))}
-    return {"data": data, "from": _absolute(source)}
+def _each_absolute(paths: Paths) -> list[str | None]:
+    return list(map(absolute, [paths] if isinstance(paths, str | os.PathLike) else paths))
+
+
+def path_options(train: Paths, dev: PathLike | None, exclude: Paths, source: PathLike | None) -> dict[str, Any]:
+    data = {"train": _each_absolute(train), "dev": absolute(dev), "exclude": _each_absolute(exclude)}
+    return {"data": data, "from": absolute(source)}
 
 
 def build_request(command: str, recipe: PathLike | None, options: Mapping[str, Any], overrides: Overrides) -> Request:

@@ -20,6 +20,7 @@ from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.encoders.filterbanks import LogMelFrontEnd
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.nn.device import choose_precision, kernels_for, precision_fault, steady_memory
 from ssl_asr.nn.fusing import CompilingKernels
@@ -159,24 +160,25 @@ class Session(Generic[Config]):
             )
         return planned
 
-    def train(
+    def data(
         self,
-        task: ModelTask,
+        encoder: Encoder,
         split: Split,
-        *,
         min_frames: int = 1,
         crop_seconds: float | None = None,
         speeds: Sequence[float] = (1.0,),
-        seen: Callable[[], native.Seen] | None = None,
+    ) -> Data:
+        geometry, dev = encoder.geometry, sample_seconds(split.dev, self.config.validation.max_seconds)
+        sampler = Sampler(split.train, self.config.seed, geometry.stride, crop_seconds, speeds, split.shares)
+        return Data(sampler, Loader(split.train, geometry, min_frames), Loader(dev, geometry, min_frames))
+
+    def train(
+        self, task: ModelTask, split: Split, data: Data, seen: Callable[[], native.Seen] | None = None
     ) -> Summary:
         encoder = task.to(self.device).model.encoder
         encoder.dropout, encoder.recompute_blocks = self.config.dropout, self.config.gradient_checkpointing
-        dev = sample_seconds(split.dev, self.config.validation.max_seconds)
-        data = Data(
-            Sampler(split.train, self.config.seed, encoder.geometry.stride, crop_seconds, speeds),
-            Loader(split.train, encoder.geometry, min_frames),
-            Loader(dev, encoder.geometry, min_frames),
-        )
+        if isinstance(encoder.front_end, LogMelFrontEnd):
+            encoder.front_end.distortion = self.config.distortion
         if not self.resumed:
             self.choose({"encoder": encoder.config.model_dump(mode="json")})
             # A CPU that runs out of memory is killed, with no error to catch; shards need less than this would try.
@@ -187,7 +189,9 @@ class Session(Generic[Config]):
         outcome = Trainer(task, data, self.config, self.run, self.accelerator, self.clock).train()
         problems = [*split.problems, *data.train.problems.values(), *data.dev.problems.values()]
         left_out = [str(problem) for problem in problems]
-        return on_main(self.accelerator, partial(self._finish, task, outcome, dev.seconds, left_out, seen))
+        return on_main(
+            self.accelerator, partial(self._finish, task, outcome, data.dev.utterances.seconds, left_out, seen)
+        )
 
     def _fit_batches(self, task: ModelTask, data: Data) -> None:
         def heaviest(seconds: float) -> Batch:

@@ -1,0 +1,66 @@
+"""Noise and other voices, mixed into the audio that an encoder hears, as in WavLM (Chen et al. 2022)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from ssl_asr.config.settings import Settings
+from ssl_asr.core.frames import send
+from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.nn.random import host_generator
+
+_COLOURS, _COLOUR_SECONDS = 8, 8
+
+
+class InterferenceConfig(Settings):
+    noise_prob: float = Field(0.0, ge=0, le=1)
+    noise_snr: tuple[float, float] = (0.0, 20.0)  # dB
+    noise_audio: str | None = None  # DATA; by default noise from white to brown
+    overlap_prob: float = Field(0.0, ge=0, le=1)
+    overlap_snr: tuple[float, float] = (-5.0, 5.0)
+
+
+def _coloured_noises() -> list[Tensor]:
+    generator, length = np.random.default_rng(0), _COLOUR_SECONDS * SAMPLE_RATE
+    hertz = np.fft.rfftfreq(length, 1 / SAMPLE_RATE).clip(min=50)
+    spectra = (np.fft.rfft(generator.normal(size=length)) / hertz**slope for slope in np.linspace(0, 1, _COLOURS))
+    return [torch.from_numpy(np.fft.irfft(spectrum)).float() for spectrum in spectra]
+
+
+class Interference:
+    def __init__(self, config: InterferenceConfig, noises: Sequence[Tensor] = ()) -> None:
+        self.config = config
+        self.noises = list(noises) or (_coloured_noises() if config.noise_prob else [])
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> list[Tensor]:
+        config, generator, mixed = self.config, host_generator(), list(waveforms)
+        for number, clean in enumerate(waveforms):
+            if generator.random() < config.noise_prob:
+                noise = _excerpt(self.noises[generator.integers(len(self.noises))], len(clean), generator)
+                mixed[number] = clean + _scaled(send(noise, clean.device), clean, config.noise_snr, generator)
+            if len(waveforms) > 1 and generator.random() < config.overlap_prob:
+                # Over at most half, so that it stays clear whose speech the targets describe.
+                length = int(generator.integers(1, len(clean) // 2 + 1))
+                voice = waveforms[(number + int(generator.integers(1, len(waveforms)))) % len(waveforms)]
+                added = _excerpt(_scaled(voice, clean, config.overlap_snr, generator), length, generator)
+                before = int(generator.integers(len(clean) - length + 1))
+                mixed[number] = mixed[number] + F.pad(added, (before, len(clean) - length - before))
+        return mixed
+
+
+def _excerpt(samples: Tensor, length: int, generator: np.random.Generator) -> Tensor:
+    """From a random place, and repeated if it is too short."""
+    if len(samples) < length:
+        samples = samples.repeat(length // len(samples) + 2)
+    start = int(generator.integers(len(samples) - length + 1))
+    return samples[start : start + length]
+
+
+def _scaled(other: Tensor, speech: Tensor, snrs: tuple[float, float], generator: np.random.Generator) -> Tensor:
+    snr = generator.uniform(min(snrs), max(snrs))
+    return other * (speech.std() / (other.std() + 1e-8) * math.pow(10, -snr / 20))
