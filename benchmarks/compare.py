@@ -56,11 +56,11 @@ def header(*names):
     row(*["---"] * len(names))
 
 
-def train(job, options, steps, cold=False):
+def train(job, options, steps, cold=False, recipe="benchmark"):
     inputs = ["--audio", options.train] if job == "pretrain" else ["--train", options.train, "--from", MODEL]
     batch = [f"batch.{key}={options.batch_seconds}" for key in ("seconds", "update_seconds")]
     with tempfile.TemporaryDirectory() as out:
-        call = job, *inputs, "--recipe", "benchmark", "--steps", steps, "--out", out, "validation.every_steps=1000000"
+        call = job, *inputs, "--recipe", recipe, "--steps", steps, "--out", out, "validation.every_steps=1000000"
         seconds = python("-m", "ssl_asr", *call, *batch, cold=cold)[1]
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
         return lines, json.loads(Path(out, "summary.json").read_text()), seconds
@@ -71,8 +71,9 @@ def compare_training(options, folder):
     epochs = math.ceil(
         options.epochs * total_seconds(measured(read_corpus(options.train)).utterances) / options.batch_seconds / 0.85
     )
-    for job, steps in {"pretrain": 2 * options.steps, "finetune": epochs}.items():
-        lines, summary, whole = train(job, options, WARM_UP_STEPS + steps)
+    runs = [("pretrain", "benchmark", 2 * options.steps), ("pretrain", "fast", 4 * options.steps)]
+    for job, recipe, steps in [*runs, ("finetune", "benchmark", epochs)]:
+        lines, summary, whole = train(job, options, WARM_UP_STEPS + steps, recipe=recipe)
         audio, seconds = (lines[-1][key] - lines[WARM_UP_STEPS - 1][key] for key in ("audio_seconds", "seconds"))
         peer = HERE / "peer.py", job, options.train, "--steps", options.steps, "--batch-seconds", options.batch_seconds
         variants = [[], ["--compile"]] if torch.cuda.is_available() else [[]]
@@ -80,7 +81,7 @@ def compare_training(options, folder):
         speed, memory = audio / seconds, summary["peak_memory_bytes"]
         speeds = f"{speed:.2f}", f"{they['speed']:.2f}", f"{speed / they['speed']:.2f}x"
         memories = f"{memory / 1e9:.1f} / {they['memory'] / 1e9:.1f}", f"{memory / they['memory']:.0%}"
-        row(job, *speeds, *memories, f"{whole:.0f} s for {len(lines)} steps")
+        row(f"{job}, `{recipe}`", *speeds, *memories, f"{whole:.0f} s for {len(lines)} steps")
 
 
 def write_clips(options, folder, seconds):

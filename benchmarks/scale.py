@@ -1,4 +1,4 @@
-"""Measures what limits a large run, and prints Markdown tables: decoding, long manifests, memory over time."""
+"""Measures what limits a large run, and prints Markdown tables: decoding, long manifests, memory by hours."""
 
 import argparse
 import json
@@ -100,8 +100,35 @@ def manifests(utterances, folder):
             )
 
 
+def peak_memory(*arguments):
+    """Of the whole command, and its seconds."""
+    started, call = time.perf_counter(), [sys.executable, "-m", "ssl_asr", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"failed: {call}")
+    return f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB", f"{time.perf_counter() - started:.0f} s"
+
+
+def hours(utterances, folder):
+    """`segment` on one recording, and a step of HuBERT after labelling. Below eight hours, audio would be cached."""
+    header("job", "audio", "peak memory", "whole command")
+    heard = (files.read(one.path, one.offset, one.duration) for one in utterances[:200])
+    minutes = np.concatenate(list(heard))[: 30 * 60 * 16000]
+    for count in (1, 10):
+        with soundfile.SoundFile(path := folder / f"{count}.wav", "w", 16000, 1) as file:
+            for _ in range(count):
+                file.write(minutes)
+        row("`segment`", f"{count / 2:g} h", *peak_memory("segment", path, "--out", folder / f"segments-{count}"))
+    for count in (9, 90):
+        (links := folder / f"links-{count}").mkdir()
+        for number in range(2 * count):
+            os.link(folder / "1.wav", links / f"{number}.wav")
+        settings = f"planned_seconds={3600 * count}", "raw_from_seconds=1e9", "objective.layers=[0]", "--steps", 1
+        row("labelling", f"{count} h", *peak_memory("pretrain", "--audio", links, "--out", f"{links}-run", *settings))
+
+
 def main():
-    tables = {"decoding": decoding, "manifests": manifests}
+    tables = {"decoding": decoding, "manifests": manifests, "hours": hours}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a manifest of transcribed utterances, an hour or more")
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)

@@ -49,7 +49,8 @@ def test_it_overfits_a_batch(kind):
         optimizer.zero_grad()
         mean_loss(task, TEXTS).backward()
         optimizer.step()
-    assert mean_loss(task, TEXTS) < first / 4
+    # Within one steady tone, a contrastive loss has targets that nothing tells apart.
+    assert mean_loss(task, TEXTS) < first / (2 if kind().kind == "contrastive" else 4)
     if kind in HEADS:
         assert task.eval().validate(batch_of(TEXTS))["cer"].total == 0
 

@@ -17,6 +17,7 @@ import ssl_asr
 from ssl_asr.core.frames import Packing
 from ssl_asr.core.task import Ratio
 from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.encoders.distortion import DistortionConfig
 from ssl_asr.models.model import Model, ModelConfig
 from ssl_asr.models.pretraining import Pretraining
 from ssl_asr.nn import attention
@@ -32,6 +33,14 @@ from ssl_asr.workflows import sharding
 
 META = torch.device("meta")
 NOISY = DropoutConfig(input=0.1, hidden=0.1, attention=0.1, activation=0.1)
+VARIANTS = [
+    {"front_end": {"kind": "waveform", "channels": [8] * 7}},
+    {"block": {"kind": "light"}, "feature_norm": False},
+    {"block": {"kind": "conformer"}, "attention": {"kind": "rotary"}},
+    {"block": {"kind": "conformer", "convolution_norm": "batch"}, "attention": {"kind": "sinusoid"}},
+    {"front_end": {"kind": "kaldi"}, "attention": {"kind": "clipped"}},
+    {"position": {"kind": "stack"}, "attention": {"kind": "gated"}},
+]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -42,17 +51,16 @@ def meta(monkeypatch):
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
 
 
-@pytest.mark.parametrize("front_end", [{"kind": "waveform", "channels": [8] * 7}, {"kind": "log_mel", "channels": 4}])
+@pytest.mark.parametrize("variant", VARIANTS, ids=str)
 @pytest.mark.parametrize("kind", OBJECTIVES)
-def test_a_step_never_reads_from_the_device(kind, front_end, meta, monkeypatch):
+def test_a_step_never_reads_from_the_device(kind, variant, meta, monkeypatch):
     monkeypatch.setattr(attention, "can_use_flash", lambda *_: True)
-    encoder, tally = small_encoder(front_end=front_end), Tally()
+    encoder, tally = small_encoder(**variant), Tally()
     encoder.dropout = NOISY
+    encoder.distort_with(DistortionConfig(warp=0.1 * (encoder.config.front_end.kind == "log_mel")))
     task = Pretraining(Model(ModelConfig(encoder=encoder.config, objective=kind()), encoder)).to(META)
-    optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(), "fp16")
-    monkeypatch.setattr(
-        "ssl_asr.training.optimizer.adamw", lambda **_: None
-    )  # torch's fused kernel refuses this device
+    optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(muon=True), "fp16")
+    monkeypatch.setattr("ssl_asr.training.optimizer.adamw", lambda **_: None)  # its kernel refuses this device
     loss = task(batch_of(TEXTS, encoder.geometry).to(META), 0.5)
     (loss.total * optimizer.loss_scale).backward()
     assert all(parameter.grad is not None for parameter in task.parameters())

@@ -66,6 +66,16 @@ def test_two_processes_give_the_gradient_of_one(verb, batch_seconds, corpus, tmp
     torch.testing.assert_close(two, one, atol=1e-6, rtol=1e-4)
 
 
+def test_shards_label_train_under_muon_and_probe_as_one_process_does(corpus, unseen, tmp_path, monkeypatch):
+    settings = SMALL | {"objective": {"layers": [0, 1], "clusters": [8]}, "probe.data": str(unseen)}
+    ssl_asr.pretrain(corpus, tmp_path / "alone", steps=6, overrides=settings)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    run(*arguments("pretrain", corpus, tmp_path / "shards", 6, settings), processes=2)
+    for name in ("metrics.jsonl", "validation.jsonl"):
+        alone, shards = (without_time(tmp_path / folder / name) for folder in ("alone", "shards"))
+        assert shards == [pytest.approx(line, rel=1e-2) for line in alone]
+
+
 @pytest.mark.parametrize("verb", DATA_OPTION)
 def test_a_killed_run_goes_on_exactly(verb, corpus, tmp_path):
     source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")

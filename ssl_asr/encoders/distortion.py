@@ -10,6 +10,7 @@ from ssl_asr.encoders.spectra import mel_corners
 from ssl_asr.nn.random import host_generator
 
 _RIPPLES = 6  # cosines over the bands, which make up a smooth random curve
+ANOTHER_VOICE = {"warp": 0.12, "colour": 0.3}  # the settings that the commands choose
 
 
 class DistortionConfig(Settings):
@@ -19,9 +20,12 @@ class DistortionConfig(Settings):
     colour: NonNegativeFloat = 0.0  # smooth changes to each band's level and range
     hidden_bands: NonNegativeInt = 0  # up to this many in a row are blanked
 
+    def __bool__(self) -> bool:
+        return bool(self.warp or self.colour or self.hidden_bands)
+
 
 def distorted(spectra: Frames, config: DistortionConfig) -> Frames:
-    if config == DistortionConfig():
+    if not config:
         return spectra
     packing, bands, generator = spectra.packing, spectra.values.shape[1], host_generator()
     maps = packing.send(np.stack([_random_map(config, bands, generator) for _ in packing.lengths]).astype(np.float32))

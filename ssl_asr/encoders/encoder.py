@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ssl_asr.config.settings import Settings
+from ssl_asr.core.errors import UserError
 from ssl_asr.core.frames import Frames
 from ssl_asr.encoders.attention import Attention, AttentionConfig, GatedConfig, PlainConfig
 from ssl_asr.encoders.conformer import ConformerConfig, LightConfig
 from ssl_asr.encoders.context import Context, DropoutConfig, Shape
-from ssl_asr.encoders.filterbanks import KaldiConfig, LogMelConfig
+from ssl_asr.encoders.distortion import DistortionConfig
+from ssl_asr.encoders.filterbanks import KaldiConfig, LogMelConfig, LogMelFrontEnd
 from ssl_asr.encoders.positions import ConvolutionConfig, PositionConfig
 from ssl_asr.encoders.transformer import TransformerConfig
 from ssl_asr.encoders.waveform import WaveformConfig
@@ -54,6 +56,11 @@ class EncoderConfig(Settings):
     @property
     def pre_norm(self) -> bool:
         return self.block.outer_norm != "before"
+
+    @property
+    def is_small(self) -> bool:
+        """Such encoders train for minutes, and want other settings than the published ones."""
+        return self.width < 512
 
     def build(self) -> "Encoder":
         """An encoder with random weights."""
@@ -119,6 +126,17 @@ class Encoder(nn.Module):
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         encoded: Encoded = self(self.front_end(waveforms))
         return encoded
+
+    def distort_with(self, distortion: DistortionConfig) -> None:
+        if isinstance(self.front_end, LogMelFrontEnd):
+            self.front_end.distortion = distortion
+        elif distortion:
+            raise UserError("distortion: only the log_mel front end can do this; leave it unset, or use another recipe")
+
+    @property
+    def distorts(self) -> bool:
+        """Whether the front end now gives other features each time."""
+        return self.training and isinstance(self.front_end, LogMelFrontEnd) and bool(self.front_end.distortion)
 
     def read_out(self, state: Tensor) -> Tensor:
         """The encoder's output, if the block that gave `state` were its last."""

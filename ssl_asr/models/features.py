@@ -19,7 +19,8 @@ class Features:
 
     def __call__(self, batch: Batch) -> Frames:
         frozen = not any(parameter.requires_grad for parameter in self.encoder.front_end.parameters())
-        if frozen and batch.waveforms[0].is_cpu:  # a GPU's memory is worth more than the time saved
+        # A GPU's memory is worth more than the time saved.
+        if frozen and not self.encoder.distorts and batch.waveforms[0].is_cpu:
             return Frames.join([self._cached(example) for example in batch.examples], self.encoder.geometry.stride)
         features: Frames = self.encoder.front_end(batch.waveforms)
         return features

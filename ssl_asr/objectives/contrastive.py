@@ -59,10 +59,7 @@ class Contrastive(Objective):
 
     def forward(self, encoder: Encoder, batch: Batch, progress: float) -> tuple[Loss, Frames]:
         config = self.config
-        features = encoder.front_end(batch.waveforms)
-        if config.feature_gradient != 1:
-            values = features.values
-            features = features.with_values(values.detach().lerp(values, config.feature_gradient))
+        features = self._features(encoder, batch.waveforms)
         packing = features.packing
         mask = self.draw_mask(packing)
         encoded = encoder(features, packing.send(mask))
@@ -71,7 +68,12 @@ class Contrastive(Objective):
         rows = packing.send(np.flatnonzero(mask))
         counts = np.add.reduceat(mask, packing.borders[:-1], dtype=int)
         masked = Packing(counts.tolist(), packing.device)
-        unmasked_features = dropout(encoded.features.index_select(0, rows), config.quantiser_dropout * self.training)
+        described = encoded.features
+        if batch.augmented or encoder.distorts:  # what the input shares with its target gives the answer away
+            described = encoder.feature_norm(self._features(encoder, batch.clean_waveforms).values)
+        if not encoder.config.feature_norm:
+            described = F.layer_norm(described, described.shape[1:])
+        unmasked_features = dropout(described.index_select(0, rows), config.quantiser_dropout * self.training)
         # The published schedule decays exponentially and reaches its floor at 70% of the run.
         temperature = config.gumbel_start * (config.gumbel_end / config.gumbel_start) ** min(1.0, progress / 0.7)
         quantised = self.quantiser(unmasked_features, temperature)
@@ -96,6 +98,11 @@ class Contrastive(Objective):
             "temperature": Ratio(temperature, 1),
         }
         return Loss(total, count, statistics), encoded.output
+
+    def _features(self, encoder: Encoder, waveforms: Sequence[Tensor]) -> Frames:
+        features: Frames = encoder.front_end(waveforms)
+        values, share = features.values, self.config.feature_gradient
+        return features if share == 1 else features.with_values(values.detach().lerp(values, share))
 
     def _logits(self, predictions: Tensor, targets: Tensor, codes: Tensor, masked: Packing) -> Tensor:
         """[masked frames, 1 + negatives], the true target first.

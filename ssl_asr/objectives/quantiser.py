@@ -39,7 +39,8 @@ class GumbelQuantiser(nn.Module):
         self.config = config
         self.scores = nn.Linear(inputs, config.groups * config.codes)
         self.codebook = nn.Parameter(torch.empty(1, config.groups * config.codes, config.code_width).uniform_())
-        nn.init.normal_(self.scores.weight)  # large, so that the features and not the noise pick the first codes
+        # Large, so that the features and not the noise pick the first codes: 1 for wav2vec2's 512 inputs.
+        nn.init.normal_(self.scores.weight, std=(512 / inputs) ** 0.5)
         nn.init.zeros_(self.scores.bias)
 
     def forward(self, features: Tensor, temperature: float) -> Quantised:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from ssl_asr.core.task import ParameterGroup
-from ssl_asr.nn.device import Precision
+from ssl_asr.nn.device import HALF_TYPES, Precision
 from ssl_asr.training.config import OptimizerConfig
 from ssl_asr.training.muon import muon
 from ssl_asr.training.parallel import placed_like, whole
@@ -54,6 +54,7 @@ class Optimizer:
             if (parameters := [p for p in group.parameters if (max(p.shape) < p.numel()) == is_matrix])
         ]
         self._all = [trained for group in self._groups for trained in group.members]
+        self._product_type = HALF_TYPES.get(precision, torch.float32)
         self._scales_loss = precision == "fp16"
         #: What the loss is to be multiplied by, so that fp16 gradients stay in range.
         self.loss_scale = torch.full((), 2.0**12 if self._scales_loss else 1.0, device=self._all[0].parameter.device)
@@ -80,7 +81,7 @@ class Optimizer:
         config, used = self.config, [(p, p.grad, state) for p, state in group.members if p.grad is not None]
         rate = config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config)
         matrices = [(p, gradient, state["momentum"]) for p, gradient, state in used if "momentum" in state]
-        muon(matrices, rate, group.weight_decay, divisor, skip)
+        muon(matrices, rate, group.weight_decay, divisor, skip, self._product_type)
         used = [(p, gradient, state) for p, gradient, state in used if "momentum" not in state]
         adamw(
             params=[parameter for parameter, _, _ in used],

@@ -28,13 +28,9 @@ class FinetuneConfig(TrainingConfig):
     augment: AugmentConfig = AugmentConfig()
 
 
-def _is_small(encoder: EncoderConfig) -> bool:
-    return encoder.width < 512
-
-
 def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_seconds: float) -> dict[str, Any]:
     """On a CPU every update counts, so they are small."""
-    update = min(160 if device != "cpu" else 32 if _is_small(encoder) else 14, max(1, round(train_seconds / 2)))
+    update = min(160 if device != "cpu" else 32 if encoder.is_small else 14, max(1, round(train_seconds / 2)))
     return {"batch": {"seconds": update if device == "cpu" else update / processes, "update_seconds": update}}
 
 
@@ -47,10 +43,10 @@ def run_settings(
         "optimizer.lr": _learning_rate(encoder, pretrained, new_head, planned / update),
         "freeze_front_end": pretrained and isinstance(encoder.front_end, WaveformConfig),
     }
-    if new_head and (pretrained or _is_small(encoder)):
+    if new_head and (pretrained or encoder.is_small):
         settings["head_fit_seconds"] = round(min(300, max(120, planned / 10)))
         settings["head_lr_scale"] = 10.0
-        if not _is_small(encoder):
+        if not encoder.is_small:
             settings["keep_layers"] = "best" if planned < _SHORT_RUN_SECONDS else "all"
     return settings | _regularisation(encoder, planned / train_seconds)
 
@@ -60,14 +56,14 @@ def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
 
     In a few hundred updates the lower half has nothing to learn, and long momentum only lags behind.
     """
-    if _is_small(encoder) or planned >= _VERY_SHORT_RUN_SECONDS:
+    if encoder.is_small or planned >= _VERY_SHORT_RUN_SECONDS:
         return {}
     optimizer = {"lr": 4e-4 if encoder.layers <= 8 else 2e-4, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
     return {"freeze_layers": encoder.layers // 2, "optimizer": optimizer}
 
 
 def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:
-    if _is_small(encoder):
+    if encoder.is_small:
         return 2e-3 if new_head else 5e-4
     if not pretrained:
         return 3e-4
@@ -82,7 +78,7 @@ def _regularisation(encoder: EncoderConfig, epochs: float) -> dict[str, Any]:
     if epochs < 3:
         return {}
     speeds = [0.9, 1.0, 1.1]
-    if _is_small(encoder):
+    if encoder.is_small:
         masks = {"time_prob": 0.2, "time_span": 4, "channel_prob": 0.1, "channel_span": max(1, encoder.width // 12)}
         return {"augment": {**masks, "speeds": speeds}, "dropout": {"hidden": 0.1}}
     strength = min(1.0, epochs / 40)

@@ -70,7 +70,8 @@ def pretrain(
         else:
             session.prepare(model.encoder)
         config, encoder = session.config, model.encoder
-        interference = Interference(config.augment, _noises(config, encoder.geometry))
+        interferes = config.augment.noise_prob or config.augment.overlap_prob
+        interference = Interference(config.augment, _noises(config, encoder.geometry)) if interferes else None
         task = Pretraining(model, config.new_parts, config.encoder_delay, interference)
         prober = _probe(session, model) if config.probe.data else None
         task.select_by = "probe_cer" if prober else None

@@ -20,7 +20,6 @@ from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
 from ssl_asr.encoders.encoder import Encoder
-from ssl_asr.encoders.filterbanks import LogMelFrontEnd
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.nn.device import choose_precision, kernels_for, precision_fault, steady_memory
 from ssl_asr.nn.fusing import CompilingKernels
@@ -177,8 +176,7 @@ class Session(Generic[Config]):
     ) -> Summary:
         encoder = task.to(self.device).model.encoder
         encoder.dropout, encoder.recompute_blocks = self.config.dropout, self.config.gradient_checkpointing
-        if isinstance(encoder.front_end, LogMelFrontEnd):
-            encoder.front_end.distortion = self.config.distortion
+        encoder.distort_with(self.config.distortion)
         if not self.resumed:
             self.choose({"encoder": encoder.config.model_dump(mode="json")})
             # A CPU that runs out of memory is killed, with no error to catch; shards need less than this would try.
