@@ -1,4 +1,5 @@
-# For a GPU and tens of hours of audio, --from a public encoder. The objective and the rate follow the checkpoint.
+# For a GPU and tens of hours of audio. --from takes another encoder; the objective and the rate follow it.
+from: facebook/wav2vec2-base-960h
 steps: 10000
 crop_seconds: 15.6
 batch: {update_seconds: 1600}

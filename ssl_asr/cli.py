@@ -85,7 +85,7 @@ def segment(
     audio: Audio,
     out: Annotated[Path, Option(metavar="DIR", help="Where segments.jsonl goes. The same command again resumes.")],
     max_seconds: Annotated[float, Option(metavar="N", help="The longest segment.")] = 20.0,
-    min_pause: Annotated[float, Option(metavar="N", help="A pause of more seconds ends a segment.")] = 0.8,
+    min_pause: Annotated[float, Option(metavar="N", help="A pause of more seconds ends a segment.")] = 0.5,
     threshold: Annotated[float, Option(metavar="P", help="Lower keeps more doubtful speech.")] = 0.5,
     as_json: Json = False,
 ) -> None:

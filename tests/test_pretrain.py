@@ -62,7 +62,7 @@ def test_every_encoder_trains_under_every_objective(variant, objective, unseen, 
     kind, changes = ARCHITECTURES[variant]
     source = save_with_processor(transformers_model(f"{kind}Model", **changes), tmp_path / "source")
     settings = QUICK | {"optimizer.lr": 1e-3}
-    summary = ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, objective=objective, steps=4, overrides=settings)
+    ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, objective=objective, steps=4, overrides=settings)
     assert all(0 < line["gradient_norm"] < np.inf for line in read_jsonl(tmp_path / "run/metrics.jsonl"))
     before, after = (load_model(model).encoder for model in (source, tmp_path / "run/model"))
     assert not torch.equal(before.projection.weight, after.projection.weight)
@@ -74,7 +74,7 @@ def test_every_encoder_trains_under_every_objective(variant, objective, unseen, 
 )
 def test_the_default_objective_follows_the_checkpoint(kind, objective, unseen, tmp_path):
     source = save_with_processor(transformers_model(kind, num_codevectors_per_group=64), tmp_path / "source")
-    summary = ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, steps=1, overrides=QUICK)
+    ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, steps=1, overrides=QUICK)
     assert load_model(tmp_path / "run/model").config.objective.kind == objective
 
 

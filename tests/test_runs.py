@@ -27,6 +27,8 @@ from ssl_asr.training.config import OptimizerConfig
 from ssl_asr.training.memory import fit_batch_seconds
 from ssl_asr.training.optimizer import Optimizer
 
+UNFITTED = {"head_fit_seconds": 0}
+
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -100,7 +102,7 @@ def test_accumulation_gives_the_gradient_of_the_mean_over_the_update(corpus, tmp
     monkeypatch.setattr(
         Finetuning, "forward", lambda self, b, progress: batches.append(b) or forward(self, b, progress)
     )
-    ssl_asr.finetune(corpus, tmp_path, steps=1, overrides=SMALL | {"batch.seconds": 2})
+    ssl_asr.finetune(corpus, tmp_path, steps=1, overrides=SMALL | UNFITTED | {"batch.seconds": 2})
     assert len(batches) == 3
     model = load_model(tmp_path / "checkpoints/step-00000000")
     whole = Batch([example for batch in batches for example in batch.examples])
@@ -131,14 +133,14 @@ def poison(monkeypatch, calls):
 
 def test_a_non_finite_step_is_skipped(corpus, tmp_path, monkeypatch):
     poison(monkeypatch, {4})
-    ssl_asr.finetune(corpus, tmp_path, steps=6, overrides=SMALL)
+    ssl_asr.finetune(corpus, tmp_path, steps=6, overrides=SMALL | UNFITTED)
     assert [loss is None for loss in column(tmp_path, "loss")] == [False, False, True, False, False, False]
 
 
 def test_a_streak_of_them_stops_the_run_with_the_last_good_checkpoint(corpus, tmp_path, monkeypatch):
     poison(monkeypatch, range(10, 1000))
     with pytest.raises(ssl_asr.TrainingError, match="20 gradients in a row"):
-        ssl_asr.finetune(corpus, tmp_path, steps=100, overrides=SMALL | {"checkpoint.every_steps": 5})
+        ssl_asr.finetune(corpus, tmp_path, steps=100, overrides=SMALL | UNFITTED | {"checkpoint.every_steps": 5})
     last = max((tmp_path / "checkpoints").iterdir())
     assert last.name == "step-00000005"
     assert all(parameter.isfinite().all() for parameter in load_model(last).parameters())

@@ -64,7 +64,7 @@ def test_what_a_long_manifest_gets_wrong_is_found_on_the_way(workers, with_durat
 def test_a_rounded_duration_does_not_cut_off_the_last_word(tmp_path, all_manifests_are_long):
     soundfile.write(tmp_path / "a.wav", samples := speak("abcde abcde"), 16000)
     train = split_of(write_manifest(tmp_path / "m.jsonl", [{"audio": "a.wav", "text": "ab", "duration": 1}] * 2)).train
-    assert len(loading.Loader(train, GEOMETRY).batch([Clip.whole(train[0])]).waveforms[0]) == len(samples)
+    assert len(loading.Loader(train, GEOMETRY).batch([Clip.whole(train, 0)]).waveforms[0]) == len(samples)
 
 
 def test_a_long_manifest_of_wrong_paths_is_refused_at_once(tmp_path, all_manifests_are_long):
@@ -113,7 +113,7 @@ def test_a_crop_decodes_little_of_a_long_recording(suffix, tmp_path):
     loader = loading.Loader(train, GEOMETRY)
     loader.share_cache_among(10**9)
     tracemalloc.start()
-    assert loader.batch([Clip(train[len(train) - 1], 3200, 16000)]).seconds == pytest.approx(1)
+    assert loader.batch([Clip(train[len(train) - 1], len(train) - 1, 3200, 16000)]).seconds == pytest.approx(1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 300 * second.nbytes / 2 / 3

@@ -16,7 +16,7 @@ _PAUSE_FRAMES = 9  # a cut inside speech is made in the middle of the quietest s
 
 class CuttingConfig(Settings):
     threshold: float = Field(0.5, gt=0, lt=1)  # the probability at which speech begins; it ends at half of that
-    min_pause: float = Field(0.8, ge=0)  # seconds; a shorter pause stays inside its utterance
+    min_pause: float = Field(0.5, ge=0)  # seconds; a shorter pause stays inside its utterance
     max_seconds: float = Field(20.0, ge=2)
 
 

@@ -21,6 +21,7 @@ from ssl_asr.workflows.pretrain import pretrain
 # Shares of the time. The rest is for starting up and scoring.
 _SPEAKING, _PRETRAINING, _FINETUNING = 0.25, 0.2, 0.45
 _FEWEST_SENTENCES = 20
+_SMALLER = {"encoder": {"width": 128, "layers": 4, "feed_forward": 384}}  # enough for one voice and a few dozen words
 
 
 class Demo(NamedTuple):
@@ -38,7 +39,13 @@ def demo(out: PathLike = "runs/demo", *, minutes: float = 4.0) -> Demo:
         log.info("1/4 speaking a corpus in a synthetic voice")
         _speak_corpus(data, 60 * minutes * _SPEAKING)
     log.info("2/4 pretraining on its audio")
-    encoder = pretrain(data / "untranscribed.jsonl", folder / "pretrain", recipe="tiny", minutes=minutes * _PRETRAINING)
+    encoder = pretrain(
+        data / "untranscribed.jsonl",
+        folder / "pretrain",
+        recipe="tiny",
+        minutes=minutes * _PRETRAINING,
+        overrides=_SMALLER,
+    )
     log.info("3/4 fine-tuning on its transcripts")
     model = finetune(
         data / "train.jsonl", folder / "finetune", from_=encoder, recipe="tiny", minutes=minutes * _FINETUNING

@@ -4,7 +4,10 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.encoders.distortion import ANOTHER_VOICE
 from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.encoders.filterbanks import LogMelConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.heads import HeadConfig
 from ssl_asr.heads.ctc import CtcConfig
@@ -30,7 +33,7 @@ class FinetuneConfig(TrainingConfig):
 
 def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_seconds: float) -> dict[str, Any]:
     """On a CPU every update counts, so they are small."""
-    update = min(160 if device != "cpu" else 32 if encoder.is_small else 14, max(1, round(train_seconds / 2)))
+    update = min(160 if device != "cpu" else 16 if encoder.is_small else 14, max(1, round(train_seconds / 2)))
     return {"batch": {"seconds": update if device == "cpu" else update / processes, "update_seconds": update}}
 
 
@@ -48,7 +51,15 @@ def run_settings(
         settings["head_lr_scale"] = 10.0
         if not encoder.is_small:
             settings["keep_layers"] = "best" if planned < _SHORT_RUN_SECONDS else "all"
-    return settings | _regularisation(encoder, planned / train_seconds)
+    if new_head and encoder.is_small:
+        # From random weights Muon repays its cost. A pretrained encoder gains more from the steps that it would take.
+        settings["optimizer"] = {"hold": 0.2} if pretrained else {"muon": True, "weight_decay": 0.1}
+    epochs = planned / train_seconds
+    if epochs < 3:  # nothing overfits in its first passes, and regularising them only slows learning down
+        return settings
+    if isinstance(encoder.front_end, LogMelConfig):
+        settings["distortion"] = ANOTHER_VOICE
+    return settings | _regularisation(encoder, min(1.0, epochs / (80 if encoder.is_small and not pretrained else 40)))
 
 
 def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
@@ -64,7 +75,7 @@ def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
 
 def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:
     if encoder.is_small:
-        return 2e-3 if new_head else 5e-4
+        return 5e-4 if not new_head else 1e-3 if pretrained else 2e-3
     if not pretrained:
         return 3e-4
     if not new_head:
@@ -73,14 +84,14 @@ def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, upd
     return 3e-4 if encoder.pre_norm else round(min(2e-4, max(5e-5, 2e-4 * (800 / updates) ** 0.5)), 6)
 
 
-def _regularisation(encoder: EncoderConfig, epochs: float) -> dict[str, Any]:
-    """Nothing overfits in its first passes, and regularising them only slows learning down."""
-    if epochs < 3:
-        return {}
-    speeds = [0.9, 1.0, 1.1]
+def _regularisation(encoder: EncoderConfig, strength: float) -> dict[str, Any]:
+    """At full strength a large encoder gets wav2vec 2.0's."""
+    tenth, frames_in_a_second = round(0.1 * strength, 2), SAMPLE_RATE / encoder.front_end.geometry.stride
     if encoder.is_small:
-        masks = {"time_prob": 0.2, "time_span": 4, "channel_prob": 0.1, "channel_span": max(1, encoder.width // 12)}
-        return {"augment": {**masks, "speeds": speeds}, "dropout": {"hidden": 0.1}}
-    strength = min(1.0, epochs / 40)
-    masks = {"time_prob": round(0.65 * strength, 2), "channel_prob": round(0.25 * strength, 2)}
-    return {"augment": {**masks, "speeds": speeds}, "dropout": {"activation": 0.1, "layer": round(0.1 * strength, 2)}}
+        masks = {"time_prob": round(0.35 * strength, 2), "time_span": max(1, round(0.1 * frames_in_a_second))}
+        speeds, dropout = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15], {"input": tenth, "hidden": 0.1}
+    else:
+        masks = {"time_prob": round(0.65 * strength, 2), "channel_prob": round(0.25 * strength, 2)}
+        masks["time_span"] = max(1, round(0.2 * frames_in_a_second))
+        speeds, dropout = [0.9, 1.0, 1.1], {"activation": 0.1}
+    return {"augment": {**masks, "speeds": speeds}, "dropout": {**dropout, "layer": tenth}}
