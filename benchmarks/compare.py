@@ -61,7 +61,7 @@ def train(job, options, steps, cold=False, recipe="benchmark"):
     batch = [f"batch.{key}={options.batch_seconds}" for key in ("seconds", "update_seconds")]
     with tempfile.TemporaryDirectory() as out:
         call = job, *inputs, "--recipe", recipe, "--steps", steps, "--out", out, "validation.every_steps=1000000"
-        seconds = python("-m", "ssl_asr", *call, *batch, cold=cold)[1]
+        seconds = python("-m", "ssl_asr", *call, *batch, "optimizer.lr=1e-5", cold=cold)[1]
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
         return lines, json.loads(Path(out, "summary.json").read_text()), seconds
 
@@ -72,7 +72,7 @@ def compare_training(options, folder):
         options.epochs * total_seconds(measured(read_corpus(options.train)).utterances) / options.batch_seconds / 0.85
     )
     runs = [("pretrain", "benchmark", 2 * options.steps), ("pretrain", "fast", 4 * options.steps)]
-    for job, recipe, steps in [*runs, ("finetune", "benchmark", epochs)]:
+    for job, recipe, steps in runs + [("finetune", "benchmark", epochs)] * bool(epochs):
         lines, summary, whole = train(job, options, WARM_UP_STEPS + steps, recipe=recipe)
         audio, seconds = (lines[-1][key] - lines[WARM_UP_STEPS - 1][key] for key in ("audio_seconds", "seconds"))
         peer = HERE / "peer.py", job, options.train, "--steps", options.steps, "--batch-seconds", options.batch_seconds
@@ -142,7 +142,7 @@ def main():
     parser.add_argument(
         "--steps", type=int, default=6, help="the peer's timed updates; ours pretrains for twice as many"
     )
-    parser.add_argument("--epochs", type=float, default=3, help="of our fine-tuning")
+    parser.add_argument("--epochs", type=float, default=3, help="of our fine-tuning; 0 leaves it out")
     parser.add_argument("--batch-seconds", type=int, default=40, help="a multiple of 10; try 200 on a GPU")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -17,6 +17,7 @@ from ssl_asr.training.config import TrainingConfig
 # Runs that train on less audio than this are short of compute: they drop upper layers, and freeze lower ones.
 _SHORT_RUN_SECONDS = 10 * 3600
 _VERY_SHORT_RUN_SECONDS = 2 * 3600
+_WIDE_SPEEDS = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
 
 
 class FinetuneConfig(TrainingConfig):
@@ -59,7 +60,7 @@ def run_settings(
         return settings
     if isinstance(encoder.front_end, LogMelConfig):
         settings["distortion"] = ANOTHER_VOICE
-    return settings | _regularisation(encoder, min(1.0, epochs / (80 if encoder.is_small and not pretrained else 40)))
+    return settings | _regularisation(encoder, pretrained, min(1.0, epochs / 40))
 
 
 def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
@@ -84,14 +85,14 @@ def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, upd
     return 3e-4 if encoder.pre_norm else round(min(2e-4, max(5e-5, 2e-4 * (800 / updates) ** 0.5)), 6)
 
 
-def _regularisation(encoder: EncoderConfig, strength: float) -> dict[str, Any]:
-    """At full strength a large encoder gets wav2vec 2.0's."""
-    tenth, frames_in_a_second = round(0.1 * strength, 2), SAMPLE_RATE / encoder.front_end.geometry.stride
+def _regularisation(encoder: EncoderConfig, pretrained: bool, strength: float) -> dict[str, Any]:
+    """At full strength a large encoder gets wav2vec 2.0's. A small one with random weights bears the least."""
     if encoder.is_small:
-        masks = {"time_prob": round(0.35 * strength, 2), "time_span": max(1, round(0.1 * frames_in_a_second))}
-        speeds, dropout = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15], {"input": tenth, "hidden": 0.1}
+        shares, span_seconds, speeds = {"time_prob": 0.35 if pretrained else 0.2}, 0.1, _WIDE_SPEEDS
+        dropout = {"hidden": 0.1} | dict.fromkeys(["input", "layer"], round(0.1 * strength * pretrained, 2))
     else:
-        masks = {"time_prob": round(0.65 * strength, 2), "channel_prob": round(0.25 * strength, 2)}
-        masks["time_span"] = max(1, round(0.2 * frames_in_a_second))
-        speeds, dropout = [0.9, 1.0, 1.1], {"activation": 0.1}
-    return {"augment": {**masks, "speeds": speeds}, "dropout": {**dropout, "layer": tenth}}
+        shares, span_seconds, speeds = {"time_prob": 0.65, "channel_prob": 0.25}, 0.2, [0.9, 1.0, 1.1]
+        dropout = {"activation": 0.1, "layer": round(0.1 * strength, 2)}
+    masks = {name: round(share * strength, 2) for name, share in shares.items()}
+    span = max(1, round(span_seconds * SAMPLE_RATE / encoder.front_end.geometry.stride))
+    return {"augment": {**masks, "time_span": span, "speeds": speeds}, "dropout": dropout}
