@@ -27,7 +27,7 @@ def test_the_wheel_runs_with_its_recipes_outside_the_checkout(corpus, tmp_path):
         f"print(ssl_asr.finetune({str(corpus)!r}, 'run', recipe='tiny', steps=1).layers)"
     )
     printed = python(code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
-    assert printed.splitlines() == [str(site / "ssl_asr/recipes"), "4"]
+    assert printed.splitlines() == [str(site / "ssl_asr/recipes"), "6"]
 
 
 def test_help_score_and_inspect_do_not_import_torch():

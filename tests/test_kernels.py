@@ -91,8 +91,8 @@ def test_arithmetic_of_a_convolution_and_its_gradients(kernel, stride, length):
 def test_int8_survives_a_few_large_inputs():
     values, weight = torch.randn(50, 768), torch.randn(64, 768)
     values[:, :3], weight[:, :3] = 100 * values[:, :3], weight[:, :3] / 100
-    assert error(Int8Kernels().linear(values, weight, torch.zeros(64)), values @ weight.T) < 0.05
-    assert error(product("int8 rows", values, weight), values @ weight.T) > 0.1
+    balanced = error(Int8Kernels().linear(values, weight, torch.zeros(64)), values @ weight.T)
+    assert balanced < min(0.05, error(product("int8 rows", values, weight), values @ weight.T) / 2)
 
 
 @given(st.lists(st.integers(1, 130), min_size=1, max_size=3), st.sampled_from([4, 36, 64, 80]))

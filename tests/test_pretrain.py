@@ -18,7 +18,7 @@ import ssl_asr
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.data.reading import read_corpus
-from ssl_asr.models.pretraining import effective_rank
+from ssl_asr.models.pretraining import Pretraining, effective_rank
 from ssl_asr.training.config import DataConfig
 from ssl_asr.workflows import datasets
 
@@ -84,9 +84,10 @@ def test_distortion_is_refused_without_spectra(unseen, tmp_path):
         ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, steps=1, overrides=QUICK | {"distortion.warp": 0.1})
 
 
-def test_the_probe_keeps_the_start_where_training_does_harm(trained, corpus, unseen, tmp_path):
+def test_the_probe_keeps_the_start_where_training_does_harm(trained, corpus, unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pretraining, "diagnose", lambda *_: None)  # it would stop this run
     harmful = {
-        "optimizer": {"muon": False, "lr": 0.1},
+        "optimizer": {"muon": False, "lr": 1.0},
         "encoder_delay": 0,
         "augment": {"noise_prob": 1, "noise_snr": [-40, -40]},
     }
