@@ -16,6 +16,7 @@ from ssl_asr.objectives.interface import Objective
 
 _COLLAPSED_RANK = 3.0
 _COLLAPSED_VARIATION = 1e-3
+_VARIES_FROM_STEP = 100  # a deep encoder first learns how common each target is, and its output is then nearly constant
 
 
 def effective_rank(values: Tensor) -> Tensor:
@@ -95,7 +96,8 @@ class Pretraining(ModelTask):
     def _collapse(self, figures: Mapping[str, float]) -> str | None:
         if cause := self.objective.collapse(figures):
             return cause
-        if figures["rank"] < _COLLAPSED_RANK or figures["variation"] < _COLLAPSED_VARIATION:
+        constant = figures["variation"] < _COLLAPSED_VARIATION and figures["step"] >= _VARIES_FROM_STEP
+        if constant or figures["rank"] < _COLLAPSED_RANK:
             return (
                 f"the representations have collapsed: their effective rank is {figures['rank']:.1f}, and "
                 f"{figures['variation']:.2%} of their energy varies. Lower optimizer.lr or lengthen optimizer.warmup"
