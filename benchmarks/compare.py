@@ -61,7 +61,7 @@ def train(job, options, steps, cold=False, recipe="benchmark"):
     batch = [f"batch.{key}={options.batch_seconds}" for key in ("seconds", "update_seconds")]
     with tempfile.TemporaryDirectory() as out:
         call = job, *inputs, "--recipe", recipe, "--steps", steps, "--out", out, "validation.every_steps=1000000"
-        seconds = python("-m", "ssl_asr", *call, *batch, "optimizer.lr=1e-5", cold=cold)[1]
+        seconds = python("-m", "ssl_asr", *call, *batch, cold=cold)[1]
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
         return lines, json.loads(Path(out, "summary.json").read_text()), seconds
 

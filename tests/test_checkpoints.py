@@ -5,13 +5,24 @@ import shutil
 import pytest
 import torch
 import transformers
-from helpers import ARCHITECTURES, LARGE, QUICK, read_jsonl, save_with_processor, speak, transformers_model
+from helpers import (
+    ARCHITECTURES,
+    LARGE,
+    QUICK,
+    read_jsonl,
+    save_with_processor,
+    small_encoder,
+    speak,
+    transformers_model,
+)
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import ssl_asr
 from ssl_asr import UserError
+from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model, locate
+from ssl_asr.models.model import Model, ModelConfig
 
 
 @pytest.fixture
@@ -51,6 +62,18 @@ def test_export_gives_back_what_was_loaded(kind, changes, tmp_path):
         extractor = transformers.AutoFeatureExtractor.from_pretrained(files)
         outputs.append(model(extractor(waveform, sampling_rate=16000, return_tensors="pt")[model.main_input_name])[0])
     assert_close(*outputs)
+
+
+@pytest.mark.parametrize(
+    ("block", "lacking"),
+    [({"kind": "conformer", "convolution_norm": "none"}, "convolution_norm=none"), ({"kind": "light"}, "kind=light")],
+)
+def test_an_encoder_that_transformers_lacks_is_refused(block, lacking, tmp_path):
+    encoder = small_encoder(front_end={"kind": "kaldi"}, position={"kind": "none"}, block=block | {"causal": True})
+    native.save(Model(ModelConfig(encoder=encoder.config), encoder), tmp_path / "ours")
+    with pytest.raises(UserError, match=f"cannot be exported.*{lacking}"):
+        ssl_asr.export(tmp_path / "ours", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("kind", ["Wav2Vec2Model", "WavLMModel", "Wav2Vec2ConformerModel", "Wav2Vec2BertModel"])

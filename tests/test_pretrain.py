@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -76,6 +78,15 @@ def test_the_default_objective_follows_the_checkpoint(kind, objective, unseen, t
     source = save_with_processor(transformers_model(kind, num_codevectors_per_group=64), tmp_path / "source")
     ssl_asr.pretrain(unseen, tmp_path / "run", from_=source, steps=1, overrides=QUICK)
     assert load_model(tmp_path / "run/model").config.objective.kind == objective
+
+
+def test_a_collapse_names_the_checkpoint_that_the_probe_liked_best(trained, corpus, unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pretraining, "_collapse", lambda *_: "it has collapsed")
+    reckless = QUICK | {"optimizer": {"muon": False, "lr": 3, "weight_decay": 0}, "validation.every_steps": 10}
+    with pytest.raises(ssl_asr.TrainingError, match="collapsed") as stop:
+        ssl_asr.pretrain(corpus, tmp_path, from_=trained, probe=unseen, steps=20, overrides=reckless)
+    named = Path(str(stop.value).rpartition(" ")[2])
+    assert ssl_asr.finetune(corpus, tmp_path / "next", from_=named, steps=1, overrides=QUICK).dev["cer"] < 15
 
 
 def test_distortion_is_refused_without_spectra(unseen, tmp_path):

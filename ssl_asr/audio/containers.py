@@ -20,7 +20,7 @@ def _open(path: Path) -> Iterator[tuple[av.container.InputContainer, av.AudioStr
         with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": _FORMATS}) as media:
             if not media.streams.audio or media.streams.audio[0].codec_context is None:
                 raise AudioError("has no audio track")
-            check_rate(media.streams.audio[0].rate)
+            check_rate(media.streams.audio[0].codec_context.sample_rate)
             yield media, media.streams.audio[0]
     except (av.FFmpegError, OSError, UnicodeDecodeError) as error:
         raise AudioError(f"is not audio, or is damaged ({getattr(error, 'strerror', error)})") from None
@@ -46,7 +46,7 @@ def measure(path: Path) -> float:
 def decode(path: Path, start: float, duration: float) -> tuple[Samples, int]:
     """[time, channels], and the sample rate."""
     with _open(path) as (media, stream):
-        origin, rate = _first_second(stream), stream.rate
+        origin, rate = _first_second(stream), stream.codec_context.sample_rate
         if start > _SETTLING_SECONDS:
             media.seek(round((origin + start - _SETTLING_SECONDS) * av.time_base))
         to_float = av.AudioResampler("fltp", rate=rate)

@@ -72,14 +72,16 @@ class _StoredBatchNorm(nn.BatchNorm1d):
         return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
 
+_NORMS: dict[str, type[nn.Module]] = {"layer": nn.LayerNorm, "batch": _StoredBatchNorm, "none": nn.Identity}
+
+
 class _Convolution(_Branch):
     def __init__(self, config: _BranchConfig, shape: Shape) -> None:
         super().__init__(config, shape)
         width = shape.width
         self.expand = Linear(width, 2 * width, bias=False)
         self.depthwise = GroupedConvolution(width, config.kernel, groups=width, bias=False, causal=config.causal)
-        norms = {"layer": nn.LayerNorm(width, shape.norm_eps), "batch": _StoredBatchNorm(width), "none": nn.Identity()}
-        self.depthwise_norm = norms[config.convolution_norm]
+        self.depthwise_norm = _NORMS[config.convolution_norm](width, eps=shape.norm_eps)
         self.contract = Linear(width, width, bias=False)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:

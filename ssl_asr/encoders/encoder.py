@@ -12,10 +12,11 @@ from torch.utils.checkpoint import checkpoint
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.frames import Frames
+from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.encoders.attention import Attention, AttentionConfig, GatedConfig, PlainConfig
 from ssl_asr.encoders.conformer import ConformerConfig, LightConfig
 from ssl_asr.encoders.context import Context, DropoutConfig, Shape
-from ssl_asr.encoders.distortion import DistortionConfig
+from ssl_asr.encoders.distortion import ANOTHER_VOICE, DistortionConfig
 from ssl_asr.encoders.filterbanks import KaldiConfig, LogMelConfig, LogMelFrontEnd
 from ssl_asr.encoders.positions import ConvolutionConfig, PositionConfig
 from ssl_asr.encoders.transformer import TransformerConfig
@@ -61,6 +62,18 @@ class EncoderConfig(Settings):
     def is_small(self) -> bool:
         """Such encoders train for minutes, and want other settings than the published ones."""
         return self.width < 512
+
+    @property
+    def middle_layer(self) -> int:
+        return (self.layers + 1) // 2
+
+    @property
+    def usual_distortion(self) -> dict[str, float]:
+        """Only the log-mel front end can do any."""
+        return ANOTHER_VOICE if isinstance(self.front_end, LogMelConfig) else {}
+
+    def frames_in(self, seconds: float) -> int:
+        return round(seconds * SAMPLE_RATE / self.front_end.geometry.stride)
 
     def build(self) -> "Encoder":
         """An encoder with random weights."""

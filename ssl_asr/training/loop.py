@@ -221,7 +221,12 @@ class Trainer:
         state.validations.append({"step": state.step, "progress": state.progress, **figures})
         if self.journal:
             self.journal.record_validation(state.validations[-1])
-        self.task.diagnose(state.validations)
+        try:
+            self.task.diagnose(state.validations)
+        except TrainingError as error:
+            if (best := self._best_steps()[0]) == state.step:
+                raise
+            raise TrainingError(f"{error} The best checkpoint is a model: {self.run.checkpoints.path(best)}") from None
 
     def _save(self) -> None:
         state, checkpoints, started = self.state, self.run.checkpoints, self.clock.seconds

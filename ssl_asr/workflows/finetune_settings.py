@@ -4,10 +4,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from ssl_asr.core.geometry import SAMPLE_RATE
-from ssl_asr.encoders.distortion import ANOTHER_VOICE
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.encoders.filterbanks import LogMelConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.heads import HeadConfig
 from ssl_asr.heads.ctc import CtcConfig
@@ -58,8 +55,7 @@ def run_settings(
     epochs = planned / train_seconds
     if epochs < 3:  # nothing overfits in its first passes, and regularising them only slows learning down
         return settings
-    if isinstance(encoder.front_end, LogMelConfig):
-        settings["distortion"] = ANOTHER_VOICE
+    settings["distortion"] = encoder.usual_distortion
     return settings | _regularisation(encoder, pretrained, min(1.0, epochs / 40))
 
 
@@ -94,5 +90,5 @@ def _regularisation(encoder: EncoderConfig, pretrained: bool, strength: float) -
         shares, span_seconds, speeds = {"time_prob": 0.65, "channel_prob": 0.25}, 0.2, [0.9, 1.0, 1.1]
         dropout = {"activation": 0.1, "layer": round(0.1 * strength, 2)}
     masks = {name: round(share * strength, 2) for name, share in shares.items()}
-    span = max(1, round(span_seconds * SAMPLE_RATE / encoder.front_end.geometry.stride))
+    span = max(1, encoder.frames_in(span_seconds))
     return {"augment": {**masks, "time_span": span, "speeds": speeds}, "dropout": dropout}

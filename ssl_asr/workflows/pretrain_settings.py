@@ -8,10 +8,7 @@ from ssl_asr.checkpoints.weights import MASK_EMBEDDING
 from ssl_asr.config.recipes import Request
 from ssl_asr.config.settings import Settings, Share
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.geometry import SAMPLE_RATE
-from ssl_asr.encoders.distortion import ANOTHER_VOICE
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.encoders.filterbanks import LogMelConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.models.interference import InterferenceConfig
 from ssl_asr.models.model import Model
@@ -24,7 +21,7 @@ from ssl_asr.training.config import TrainingConfig
 _ITERATE_FROM_SECONDS = 20 * 3600  # of training audio; sooner, no layer gives better units than cepstra
 _FOR_SMALL: dict[str, dict[str, Any]] = {
     "hubert": {"mask_prob": 0.65, "unmasked_weight": 0.05},
-    "bestrq": {"codes": 512, "stack": 8, "unmasked_weight": 0.05},
+    "bestrq": {"codes": 512, "unmasked_weight": 0.05},
     # At 0.1, so small a model uses a twelfth of its codes.
     "contrastive": {"negatives": 50, "diversity_weight": 1.0, "projection": 128, "quantiser": {"code_width": 64}},
 }
@@ -61,14 +58,18 @@ def default_objective(source: Model | None) -> str:
     return source.config.objective.kind if source and source.config.objective else "hubert"
 
 
+def _scaled_to_width(rate: float, encoder: EncoderConfig) -> float:
+    return round(rate * min(4, 768 / encoder.width), 6)
+
+
 def run_settings(encoder: EncoderConfig, device: str, processes: int) -> dict[str, Any]:
     """BASE's published settings, with the rate scaled to the width. A small encoder learns faster under Muon."""
-    optimizer = {"lr": round(5e-4 * min(4, 768 / encoder.width), 6), "warmup": 0.08, "hold": 0.0, "eps": 1e-6}
+    optimizer = {"lr": _scaled_to_width(5e-4, encoder), "warmup": 0.08, "hold": 0.0, "eps": 1e-6}
     batch = {"seconds": min(200, 1600 / processes), "update_seconds": 1600}
     settings = {"optimizer": optimizer, "batch": {"seconds": 20, "update_seconds": 40} if device == "cpu" else batch}
     if encoder.is_small:
         optimizer |= {"muon": True, "lr": 5e-3, "weight_decay": 0.05, "warmup": 0.05, "hold": 0.35}
-    return settings | ({"distortion": ANOTHER_VOICE} if isinstance(encoder.front_end, LogMelConfig) else {})
+    return settings | {"distortion": encoder.usual_distortion}
 
 
 def budget_settings(planned: float) -> dict[str, Any]:
@@ -80,9 +81,8 @@ def budget_settings(planned: float) -> dict[str, Any]:
 
 
 def objective_settings(kind: str, encoder: EncoderConfig, planned: float) -> dict[str, Any]:
-    front_end = encoder.front_end
-    span = (0.18 if encoder.is_small else 0.2) * SAMPLE_RATE / front_end.geometry.stride
-    settings: dict[str, Any] = {"mask_span": max(2, round(span))} | (_FOR_SMALL[kind] if encoder.is_small else {})
+    front_end, span = encoder.front_end, encoder.frames_in(0.18 if encoder.is_small else 0.2)
+    settings: dict[str, Any] = {"mask_span": max(2, span)} | (_FOR_SMALL[kind] if encoder.is_small else {})
     if kind == "hubert" and planned >= _ITERATE_FROM_SECONDS:
         settings |= _iterations(encoder)
     if kind == "contrastive" and not (isinstance(front_end, WaveformConfig) and front_end.norm == "group"):
@@ -95,22 +95,22 @@ def _iterations(encoder: EncoderConfig) -> dict[str, Any]:
     if encoder.is_small:  # its upper layers are the most phonetic, and labelling with it is cheap
         upper = max(1, encoder.layers - 1)
         return {"layers": [0, upper, upper], "clusters": [100, 200, 300], "lengths": [2, 3, 5]}
-    return {"layers": [0, (encoder.layers + 1) // 2], "clusters": [100, 500], "lengths": [250, 400]}  # as published
+    return {"layers": [0, encoder.middle_layer], "clusters": [100, 500], "lengths": [250, 400]}  # as published
 
 
 def to_continue(source: Model, config: PretrainConfig) -> dict[str, Any]:
     encoder, trained = source.encoder.config, source.config.objective
-    settings: dict[str, Any] = {"optimizer.lr": round(1e-4 * min(4, 768 / encoder.width), 6)}
+    settings: dict[str, Any] = {"optimizer.lr": _scaled_to_width(1e-4, encoder)}
     kept = True
     if isinstance(trained, ContrastiveConfig) and isinstance(config.objective, ContrastiveConfig):
         sizes = trained.model_dump(include={"quantiser", "projection"})
         settings["objective"] = sizes | {"gumbel_start": config.objective.gumbel_end}
     elif isinstance(trained, BestRqConfig) and isinstance(config.objective, BestRqConfig):
-        settings["objective"] = trained.model_dump(include={"codes", "code_width", "stack"})
+        settings["objective"] = trained.model_dump(include={"codes", "code_width"})
     else:
         kept = False
     if isinstance(config.objective, HubertConfig):
-        settings["objective"] = {"layers": [(encoder.layers + 1) // 2], "clusters": [500], "lengths": [1]}
+        settings["objective"] = {"layers": [encoder.middle_layer], "clusters": [500], "lengths": [1]}
     new_parts = ["objective"] * (not kept) + [MASK_EMBEDDING] * (not source.encoder.mask_embedding.any())
     return settings | {"new_parts": new_parts, "encoder_delay": 0.2 if new_parts else 0.0}
 
