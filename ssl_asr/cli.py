@@ -39,13 +39,25 @@ Exclude = Annotated[
 Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="A shipped recipe, such as tiny, or a YAML file.")]
 Steps = Annotated[int | None, Option(metavar="N", help="Train for this many updates.")]
 Minutes = Annotated[float | None, Option(metavar="N", help="Finish within this many minutes of wall clock.")]
-Language = Annotated[str | None, Option(metavar="CODE", help="The language, such as tr; it decides letter case.")]
+Language = Annotated[
+    str | None, Option(metavar="CODE", help="Such as tr. It decides letter case, a model's tag and MMS's adapters.")
+]
 Alphabet = Annotated[str, Option(metavar="CHARS", help="Punctuation that counts as letters.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the weights, the data order, masks and dropout.")]
 Precision = Annotated[
     str | None, Option(metavar="auto|fp32|bf16|fp16|int16|int8", help="By default, the device's fastest.")
 ]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as optimizer.lr=1e-4.")]
+Beam = Annotated[int | None, Option(metavar="N", help="The width of the search. By default, the model's own.")]
+CtcWeight = Annotated[
+    float | None, Option(metavar="W", help="For hybrid and gru: 0 is the decoder alone, 1 is CTC alone.")
+]
+LengthBonus = Annotated[
+    float | None, Option(metavar="B", help="For hybrid and gru: added to the score for each label.")
+]
+TwoPass = Annotated[
+    bool | None, Option("--two-pass/--joint", help="For hybrid and gru: only rescore CTC's best, which is faster.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -130,11 +142,21 @@ def pretrain(
 def finetune(
     out: Run,
     overrides: Overrides = None,
-    train: Annotated[Path | None, Option(metavar="DATA", help="Transcribed utterances.")] = None,
+    train: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="Transcribed utterances. Repeat it to mix corpora.")
+    ] = None,
     source: Source = None,
     dev: Dev = None,
     exclude: Exclude = None,
-    head: Annotated[str | None, Option(metavar="ctc", help="What turns frames into text.")] = None,
+    head: Annotated[
+        str | None, Option(metavar="ctc|hybrid|gru|transducer|segmental", help="What turns frames into text.")
+    ] = None,
+    units: Annotated[
+        str | None, Option(metavar="characters|bpe|unigram|tokens", help="What the head predicts.")
+    ] = None,
+    tuning: Annotated[
+        str | None, Option(metavar="full|frozen|lora|adapters", help="What learns in the encoder.")
+    ] = None,
     recipe: Recipe = None,
     steps: Steps = None,
     minutes: Minutes = None,
@@ -144,8 +166,9 @@ def finetune(
 ) -> None:
     """Train a recogniser on transcribed audio."""
     summary = ssl_asr.finetune(
-        train or (), out, from_=source, dev=dev, exclude=exclude or (), head=head, recipe=recipe, steps=steps,
-        minutes=minutes, language=language, seed=seed, precision=precision, overrides=overrides or (), started=_STARTED,
+        train or (), out, from_=source, dev=dev, exclude=exclude or (), head=head, units=units, tuning=tuning,
+        recipe=recipe, steps=steps, minutes=minutes, language=language, seed=seed, precision=precision,
+        overrides=overrides or (), started=_STARTED,
     )  # fmt: skip
     _show(summary, "training")
 
@@ -156,18 +179,41 @@ def transcribe(
     audio: Audio,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file. By default, standard output.")] = None,
     format: Annotated[str | None, Option(metavar="txt|jsonl", help="jsonl adds word times and confidences.")] = None,
+    language: Language = None,
+    nbest: Annotated[
+        int | None, Option(metavar="N", help="Also write up to this many texts with their scores.")
+    ] = None,
+    beam: Beam = None,
+    ctc_weight: CtcWeight = None,
+    length_bonus: LengthBonus = None,
+    two_pass: TwoPass = None,
     precision: Precision = None,
 ) -> None:
     """Turn audio into text."""
-    ssl_asr.transcribe(model, *audio, out=out or sys.stdout, format=format, precision=precision or "auto")
+    ssl_asr.transcribe(
+        model, *audio, out=out or sys.stdout, format=format, precision=precision or "auto", language=language,
+        nbest=nbest, beam=beam, ctc_weight=ctc_weight, length_bonus=length_bonus, two_pass=two_pass,
+    )  # fmt: skip
 
 
 @app.command()
 def evaluate(
-    model: Model, data: Data, language: Language = None, precision: Precision = None, as_json: Json = False
+    model: Model,
+    data: Data,
+    language: Language = None,
+    beam: Beam = None,
+    ctc_weight: CtcWeight = None,
+    length_bonus: LengthBonus = None,
+    two_pass: TwoPass = None,
+    precision: Precision = None,
+    as_json: Json = False,
 ) -> None:
     """Measure a model's WER, CER and speed."""
-    _show(ssl_asr.evaluate(model, data, language=language, precision=precision or "auto"), "evaluation", as_json)
+    result = ssl_asr.evaluate(
+        model, data, language=language, precision=precision or "auto", beam=beam, ctc_weight=ctc_weight,
+        length_bonus=length_bonus, two_pass=two_pass,
+    )  # fmt: skip
+    _show(result, "evaluation", as_json)
 
 
 @app.command()
@@ -177,10 +223,14 @@ def score(
     second: Annotated[Path | None, Argument(metavar="[HYP2]", help="Another system, to compare.")] = None,
     language: Language = None,
     alphabet: Alphabet = "",
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Score tokens, such as phones, just as they are written.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Measure WER and CER from files, and compare two systems."""
-    _show(ssl_asr.score(reference, hypothesis, second, language=language, alphabet=alphabet), "comparison", as_json)
+    result = ssl_asr.score(reference, hypothesis, second, language=language, alphabet=alphabet, verbatim=verbatim)
+    _show(result, "comparison", as_json)
 
 
 @app.command()

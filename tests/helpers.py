@@ -47,6 +47,14 @@ def read_jsonl(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
+def rewritten(corpus, path, change):
+    return write_manifest(path, [row | {"text": change(row["text"])} for row in read_jsonl(corpus)])
+
+
+def first_cer(run):
+    return read_jsonl(run / "validation.jsonl")[0]["cer"]
+
+
 def write_corpus(folder, count, seed=0):
     folder.mkdir(parents=True, exist_ok=True)
     generator, rows = random.Random(seed), []

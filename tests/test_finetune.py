@@ -2,7 +2,17 @@ import shutil
 
 import pytest
 import torch
-from helpers import QUICK, SMALL, as_arguments, read_jsonl, save_with_processor, transformers_model, write_manifest
+from helpers import (
+    QUICK,
+    SMALL,
+    as_arguments,
+    first_cer,
+    read_jsonl,
+    rewritten,
+    save_with_processor,
+    transformers_model,
+    write_manifest,
+)
 
 import ssl_asr
 from ssl_asr.checkpoints import native
@@ -10,15 +20,7 @@ from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.summary import Summary
 from ssl_asr.encoders.encoder import EncoderConfig
 from ssl_asr.encoders.waveform import WaveformFrontEnd
-from ssl_asr.workflows.finetune_settings import run_settings
-
-
-def rewritten(corpus, path, change):
-    return write_manifest(path, [row | {"text": change(row["text"])} for row in read_jsonl(corpus)])
-
-
-def first_cer(run):
-    return read_jsonl(run / "validation.jsonl")[0]["cer"]
+from ssl_asr.workflows.finetune_settings import Plan, run_settings
 
 
 def test_a_new_head_is_fitted_before_the_encoder_moves(trained, corpus, tmp_path):
@@ -66,7 +68,7 @@ def test_frozen_parts_stay_and_their_features_are_computed_once(corpus, tmp_path
     source, seen = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source"), []
     forward = WaveformFrontEnd.forward
     monkeypatch.setattr(WaveformFrontEnd, "forward", lambda self, waves: seen.extend(waves) or forward(self, waves))
-    settings = {"freeze_layers": 1, "augment.speeds": [1.0], "augment.time_prob": 0.3}
+    settings = {"freeze_layers": 1, "augment.speeds": [1.0], "augment.time_prob": 0.3, "augment.non_speech_prob": 0}
     summary = ssl_asr.finetune(corpus, tmp_path / "run", from_=source, steps=40, overrides=QUICK | settings)
     assert len(seen) == 60
     assert 0.15 < summary.masked_share < 0.35
@@ -114,8 +116,8 @@ def test_the_normaliser_travels_with_the_model(corpus, tmp_path):
 
 def test_a_long_run_gets_the_published_settings_and_a_short_one_no_regularisation():
     facts = {"pretrained": True, "new_head": True, "train_seconds": 3600}
-    long = run_settings(EncoderConfig(), planned=13_000 * 1600, update=1600, **facts)
-    short = run_settings(EncoderConfig(), planned=3000, update=14, **facts)
+    long = run_settings(Plan(EncoderConfig(), planned=13_000 * 1600, update=1600, **facts))
+    short = run_settings(Plan(EncoderConfig(), planned=3000, update=14, **facts))
     assert (long["optimizer.lr"], long["augment"]["time_prob"], long["keep_layers"]) == (5e-5, 0.65, "all")
     assert "augment" not in short
     assert "dropout" not in short

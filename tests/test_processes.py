@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import QUICK, SMALL, as_arguments, command, read_jsonl, run, save_with_processor, transformers_model
 from safetensors.torch import load_file
+from test_contracts import HEADS
 
 import ssl_asr
 
@@ -64,6 +65,21 @@ def test_two_processes_give_the_gradient_of_one(verb, batch_seconds, corpus, tmp
     # Adam's first moment is a weighted sum of the gradients, element by element.
     one, two = (load_file(tmp_path / n / "checkpoints/step-00000012/optimizer.safetensors") for n in "12")
     torch.testing.assert_close(two, one, atol=1e-6, rtol=1e-4)
+
+
+def test_every_head_trains_on_two_processes_as_on_one(corpus, tmp_path):
+    settings = SMALL | {"head_fit_seconds": 0, "optimizer.lr": 1e-3, "augment.non_speech_prob": 0.5}
+    kinds = [head().kind for head in HEADS]
+    calls = (
+        f"ssl_asr.finetune({str(corpus)!r}, '{tmp_path}/two-{kind}', head={kind!r}, steps=3, overrides={settings})"
+        for kind in kinds
+    )
+    (script := tmp_path / "train.py").write_text("\n".join(["import ssl_asr", *calls]))
+    subprocess.run([*command(processes=2)[:-2], script], check=True, timeout=300)
+    for kind in kinds:
+        ssl_asr.finetune(corpus, tmp_path / f"one-{kind}", head=kind, steps=3, overrides=settings)
+        one, two = (without_time(tmp_path / f"{name}-{kind}/metrics.jsonl") for name in ("one", "two"))
+        assert two == [pytest.approx(line, rel=1e-3) for line in one]
 
 
 def test_shards_label_train_under_muon_and_probe_as_one_process_does(corpus, unseen, tmp_path, monkeypatch):

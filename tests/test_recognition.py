@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ssl_asr
-from ssl_asr.decoding.greedy import best_paths
+from ssl_asr.decoding.ctc import best_paths
 from ssl_asr.inference.sources import sources_of
 
 
@@ -18,8 +18,8 @@ from ssl_asr.inference.sources import sources_of
 def test_best_path_merges_repeats_and_drops_blanks(paths, blank):
     log_probs = (5 * torch.eye(4)[[label for path in paths for label in path]]).log_softmax(-1)
     for path, hypothesis in zip(paths, best_paths(log_probs, list(map(len, paths)), blank), strict=True):
-        assert [emission.label for emission in hypothesis] == [label for label, _ in groupby(path) if label != blank]
-        assert all(set(path[e.start : e.end]) == {e.label} for e in hypothesis)
+        assert hypothesis.labels == [label for label, _ in groupby(path) if label != blank]
+        assert all(set(path[e.start : e.end]) == {e.label} for e in hypothesis.emissions)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

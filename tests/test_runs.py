@@ -102,7 +102,9 @@ def test_accumulation_gives_the_gradient_of_the_mean_over_the_update(corpus, tmp
     monkeypatch.setattr(
         Finetuning, "forward", lambda self, b, progress: batches.append(b) or forward(self, b, progress)
     )
-    ssl_asr.finetune(corpus, tmp_path, steps=1, overrides=SMALL | UNFITTED | {"batch.seconds": 2})
+    ssl_asr.finetune(
+        corpus, tmp_path, steps=1, overrides=SMALL | UNFITTED | {"batch.seconds": 2, "augment.non_speech_prob": 0}
+    )
     assert len(batches) == 3
     model = load_model(tmp_path / "checkpoints/step-00000000")
     whole = Batch([example for batch in batches for example in batch.examples])

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import jiwer
 import numpy as np
@@ -8,7 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ssl_asr
-from ssl_asr.metrics.scores import Reference, compare, score
+from ssl_asr.metrics import scores
+from ssl_asr.metrics.scores import Reference
+from ssl_asr.text.normaliser import Normaliser
+
+score, compare = (partial(function, normaliser=Normaliser()) for function in (scores.score, scores.compare))
 
 words = st.sampled_from(["a", "b", "ab", "ба", "abc"])
 pairs = st.tuples(st.lists(words, min_size=1, max_size=8).map(" ".join), st.lists(words, max_size=8).map(" ".join))
@@ -24,6 +29,19 @@ def test_rates_and_counts_equal_jiwers(examples):
         theirs.deletions,
         theirs.insertions,
     )
+
+
+def test_the_mixed_error_rate_counts_han_characters_and_latin_words():
+    result = score([Reference("我想看 new movie 吧")], ["我 想 new movies吧"])
+    assert result.mer == pytest.approx(100 * jiwer.wer("我 想 看 new movie 吧", "我 想 new movies 吧"))
+    assert score([Reference("new movie")], ["新 movie"]).mer is None
+
+
+def test_each_language_has_its_own_letter_case_and_score():
+    said = [Reference("IRMAK", language="tr"), Reference("IT IS", language="en"), Reference("on", language="en")]
+    result = score(said, ["ırmak", "it is", "in"])
+    assert {name: own.wer for name, own in result.languages.items()} == pytest.approx({"en": 100 / 3, "tr": 0})
+    assert result.wer == 25
 
 
 def test_the_interval_is_binomial_for_independent_errors_and_wider_for_speakers():

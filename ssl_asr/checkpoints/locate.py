@@ -1,11 +1,12 @@
 """From a MODEL argument to a model: a run folder, a model folder of either kind, or a hub id."""
 
+import glob
 import re
 from pathlib import Path
 from typing import Any
 
 from ssl_asr.checkpoints import native, transformers_folder
-from ssl_asr.checkpoints.transformers_config import CONFIG
+from ssl_asr.checkpoints.transformers_config import CONFIG, adapter_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.models.model import Model
@@ -13,15 +14,15 @@ from ssl_asr.models.model import Model
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def locate(model: PathLike) -> Path:
-    """The folder that holds the model's files. A hub id is downloaded, once."""
+def locate(model: PathLike, language: str | None = None) -> Path:
+    """The folder that holds the model's files. A hub id is downloaded, once, with any adapters for `language`."""
     path = Path(model).expanduser()
     if not path.exists():
         if not _HUB_ID.fullmatch(str(model)):
             raise UserError(
                 f"{model}: no such folder; a model is a run folder, a model folder or a hub id (owner/name)"
             )
-        path = _download(str(model))
+        path = _download(str(model), language)
     for folder in (path, path / "model"):
         if (folder / native.DESCRIPTION).is_file() or (folder / CONFIG).is_file():
             return folder
@@ -30,11 +31,14 @@ def locate(model: PathLike) -> Path:
     raise UserError(f"{model}: not a model folder; it has neither {native.DESCRIPTION} nor {CONFIG}")
 
 
-def load_model(folder: Path) -> Model:
-    return native.load(folder) if (folder / native.DESCRIPTION).is_file() else transformers_folder.load(folder)
+def load_model(folder: Path, language: str | None = None) -> Model:
+    """`language` picks among the adapters of an MMS checkpoint, if it has some for that language."""
+    if (folder / native.DESCRIPTION).is_file():
+        return native.load(folder).merged()
+    return transformers_folder.load(folder, language)
 
 
-def _download(repo_id: str) -> Path:
+def _download(repo_id: str, language: str | None) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -44,8 +48,9 @@ def _download(repo_id: str) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2})  # type: ignore[no-untyped-call]
 
+    wanted = ["*.json", "model*.safetensors", *([glob.escape(adapter_file(language))] if language else [])]
     try:
-        folder = Path(snapshot_download(repo_id, allow_patterns=["*.json", "model*.safetensors"], tqdm_class=Patient))
+        folder = Path(snapshot_download(repo_id, allow_patterns=wanted, tqdm_class=Patient))
         if not any(folder.glob("model*.safetensors")):
             snapshot_download(repo_id, allow_patterns=["pytorch_model*.bin"], tqdm_class=Patient)
     except Exception as error:  # the client raises its own errors, its HTTP library's and the system's

@@ -25,7 +25,6 @@ _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 class _Attachments(BaseModel):
     """The keys of a head and of a quantiser."""
 
-    vocab_size: int | None = Field(32, le=1_000_000)
     pad_token_id: NonNegativeInt | None = 0
     num_codevector_groups: int = Field(2, gt=0)
     num_codevectors_per_group: int = 320
@@ -43,10 +42,7 @@ def read_encoder(folder: Path) -> EncoderConfig:
         raise UserError(f"{path}: model_type is {family!r}; {', '.join(FAMILIES)} can be loaded")
     theirs |= {PREPROCESSOR + key: value for key, value in _read_preprocessor(folder).items()}
     try:
-        ours = FAMILIES[str(family)].read(theirs)
-        if not ours.get("block.pre_norm"):
-            ours.pop("block.adapter_width", None)  # as in transformers
-        return EncoderConfig(**nest(ours), family=family)
+        return EncoderConfig(**nest(FAMILIES[str(family)].read(theirs)), family=family)
     except ValueError as error:
         raise UserError(f"{path}: {explain(error) if isinstance(error, ValidationError) else error}") from None
 
@@ -59,7 +55,10 @@ def _read_preprocessor(folder: Path) -> Json:
     return {}
 
 
-def read_model(folder: Path, encoder: EncoderConfig, has_head: bool, has_quantiser: bool) -> ModelConfig:
+def read_model(
+    folder: Path, encoder: EncoderConfig, labels: int, has_quantiser: bool, adapted_to: str | None
+) -> ModelConfig:
+    """`labels` are those of its CTC head, or 0."""
     theirs = parse_json_file(_Attachments, folder / CONFIG)
     groups = theirs.num_codevector_groups
     try:
@@ -70,30 +69,39 @@ def read_model(folder: Path, encoder: EncoderConfig, has_head: bool, has_quantis
         return ModelConfig(
             encoder=encoder,
             objective=objective if has_quantiser else None,
-            head=CtcConfig() if has_head else None,
-            vocabulary=_read_vocabulary(folder, theirs) if has_head else None,
+            head=CtcConfig() if labels else None,
+            vocabulary=_read_vocabulary(folder, labels, theirs.pad_token_id or 0, adapted_to) if labels else None,
         )
     except ValidationError as error:
         raise UserError(f"{folder / CONFIG}: {explain(error)}") from None
 
 
-def _read_vocabulary(folder: Path, config: _Attachments) -> Vocabulary:
+def adapter_file(language: str) -> str:
+    return f"adapter.{language}.safetensors"
+
+
+def adapter_languages(folder: Path) -> list[str]:
+    """Those of an MMS checkpoint, whose `vocab.json` has an alphabet for each."""
+    alphabets = parse_json_file(Json, path) if (path := folder / "vocab.json").exists() else {}
+    return [language for language, alphabet in alphabets.items() if isinstance(alphabet, dict)]
+
+
+def _read_vocabulary(folder: Path, size: int, blank: int, adapted_to: str | None) -> Vocabulary:
     path = folder / "tokenizer_config.json"
     settings = flatten(parse_json_file(Json, path)) if path.exists() else {}
-    if language := settings.get("target_lang"):  # MMS has one for each language; this one's adapters are built in
+    if language := adapted_to or settings.get("target_lang"):  # the latter's adapters are among the main weights
         labels = parse_json_file(dict[str, dict[str, int]], folder / "vocab.json").get(str(language))
         if labels is None:
             raise UserError(f"{path}: target_lang is {language!r}, which vocab.json does not have")
     else:
         labels = parse_json_file(dict[str, int], folder / "vocab.json")
     delimiter = settings.get("word_delimiter_token", settings.get("word_delimiter_token.content", "|"))
-    blank = config.pad_token_id or 0
     spelled = {
         label: SPACE if token == delimiter else token.lower() if settings.get("do_lower_case") else token
         for token, label in labels.items()
         if label != blank and not _SPECIAL_TOKEN.fullmatch(token)
     }
-    return Vocabulary(tokens=tuple(spelled.get(label, "") for label in range(config.vocab_size or 0)), blank=blank)
+    return Vocabulary(tokens=tuple(spelled.get(label, "") for label in range(size)), blank=blank)
 
 
 def describe(config: ModelConfig, family: str, architecture: str) -> dict[str, Json]:

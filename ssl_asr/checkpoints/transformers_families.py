@@ -35,6 +35,8 @@ class Family(NamedTuple):
         ours: Json = {}
         for implies, keys in meanings:
             ours |= {**implies, **{keys[key]: theirs[key] for key in keys if key in theirs}}
+        if not ours.get("block.pre_norm"):
+            ours.pop("block.adapter_width", None)  # their post-norm blocks have none
         return ours
 
     def write(self, encoder: EncoderConfig) -> Json:

@@ -15,7 +15,7 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import atomically
 from ssl_asr.core.log import log
 from ssl_asr.encoders.encoder import EncoderConfig
-from ssl_asr.models.model import Model
+from ssl_asr.models.model import Model, ModelConfig
 from ssl_asr.objectives.contrastive import ContrastiveConfig
 
 
@@ -37,15 +37,19 @@ def _without(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in weights.items() if not name.startswith(prefix)}
 
 
-def load(folder: Path) -> Model:
+def load(folder: Path, language: str | None = None) -> Model:
     """What the checkpoint has is told by its weights; `architectures` is often out of date."""
     encoder = transformers_config.read_encoder(folder)
-    weights = from_transformers(_read_shards(folder), encoder, f"{FAMILIES[encoder.family].prefix}.")
+    adapters = folder / transformers_config.adapter_file(language or "")
+    adapted_to = language if adapters.exists() and language in transformers_config.adapter_languages(folder) else None
+    theirs = _read_shards(folder) | (read_weights(adapters) if adapted_to else {})
+    weights = from_transformers(theirs, encoder, f"{FAMILIES[encoder.family].prefix}.")
     parts = {name.partition(".")[0] for name in weights}
     if "head" in parts and not (folder / "vocab.json").exists():
         log.warning("%s has a CTC head but no vocab.json to read it by, so only its encoder is loaded", folder)
-        weights, parts = _without(weights, "head."), parts - {"head"}
-    config = transformers_config.read_model(folder, encoder, "head" in parts, "objective" in parts)
+        weights = _without(weights, "head.")
+    labels = max((len(tensor) for name, tensor in weights.items() if name.startswith("head.")), default=0)
+    config = transformers_config.read_model(folder, encoder, labels, "objective" in parts, adapted_to)
     return assemble(config, weights, folder)
 
 
@@ -62,8 +66,19 @@ def _family_for(encoder: EncoderConfig) -> str:
     return nearest
 
 
+def _require_plain_head(config: ModelConfig) -> None:
+    extras = {
+        "this head; train with --head ctc": config.head and config.head.kind != "ctc",
+        "a neck; train with --tuning full or lora": config.neck.kind != "none",
+        "language tags; train with language_tags=false": config.languages,
+    }
+    if extra := next((name for name, present in extras.items() if present), None):
+        raise UserError(f"this model cannot be exported, because transformers has no place for {extra}")
+
+
 def save(model: Model, folder: Path) -> None:
     config, weights = model.config, model.state_dict()
+    _require_plain_head(config)
     family = FAMILIES[name := _family_for(config.encoder)]
     pretrains = family.has_quantiser and isinstance(config.objective, ContrastiveConfig)
     kind = "ForCTC" if config.head else "ForPreTraining" if pretrains else "Model"

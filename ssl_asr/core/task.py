@@ -20,8 +20,9 @@ UNLABELLED = -1
 class Example(NamedTuple):
     waveform: Tensor  # [samples]
     text: str  # normalised; empty where there is none
-    key: Hashable  # examples with equal keys have equal waveforms
+    key: Hashable  # examples with equal keys have equal waveforms; None equals nothing
     units: Units | None = None  # one for each frame; they stay on the host
+    language: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Batch:
     @property
     def texts(self) -> list[str]:
         return [example.text for example in self.examples]
+
+    @property
+    def languages(self) -> list[str | None]:
+        return [example.language for example in self.examples]
 
     @property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 """Utterances that a model cannot learn from."""
 
+from collections.abc import Callable, Sequence
 from operator import eq
 
 from ssl_asr.core.errors import Problem, UserError
@@ -9,10 +10,12 @@ from ssl_asr.data.corpus import Utterance
 
 _ALWAYS_TOLERATED = 10
 
+Splitter = Callable[[str], Sequence[str]]  # from a text to its units; `str` gives its characters
 
-def frames_needed(text: str) -> int:
-    """CTC takes a frame for each character, and a blank between two that are equal."""
-    return len(text) + sum(map(eq, text, text[1:]))
+
+def frames_needed(units: Sequence[str]) -> int:
+    """CTC takes a frame for each unit, and a blank between two that are equal."""
+    return len(units) + sum(map(eq, units, units[1:]))
 
 
 def length_fault(seconds: float, geometry: FrameGeometry, frames: int = 1) -> str | None:
@@ -22,17 +25,16 @@ def length_fault(seconds: float, geometry: FrameGeometry, frames: int = 1) -> st
     return f"is too short: {1000 * seconds:.0f} ms, less than {unit} ({1000 * needed / SAMPLE_RATE:.0f} ms)"
 
 
-def transcript_fault(utterance: Utterance, geometry: FrameGeometry) -> str | None:
+def transcript_fault(utterance: Utterance, geometry: FrameGeometry, split: Splitter = str) -> str | None:
     """For an utterance whose text is normalised."""
     if utterance.text is None:
         return "has no transcript (`text`)"
     if not utterance.text:
         return "has an empty transcript"
-    frames = geometry.frames(round(utterance.duration * SAMPLE_RATE))
-    if 2 * len(utterance.text) > frames and frames_needed(utterance.text) > frames:
-        return (
-            f"has a transcript too long for its audio: {len(utterance.text)} characters in {utterance.duration:.2f} s"
-        )
+    frames, units = geometry.frames(round(utterance.duration * SAMPLE_RATE)), split(utterance.text)
+    if 2 * len(units) > frames and frames_needed(units) > frames:
+        name = "characters" if isinstance(units, str) else "tokens"
+        return f"has a transcript too long for its audio: {len(units)} {name} in {utterance.duration:.2f} s"
     return None
 
 

@@ -11,7 +11,7 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import list_problems, log
 from ssl_asr.core.task import Batch, Example
-from ssl_asr.data.checks import frames_needed
+from ssl_asr.data.checks import Splitter, frames_needed
 from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.reading import measure_one
 from ssl_asr.data.sampling import Clip, fill_batches
@@ -26,10 +26,11 @@ _CACHE_BYTES = 4 * SAMPLE_RATE * _CACHED_SECONDS  # 1.8 GB
 class Loader:
     """Decodes clips of these utterances. A corpus that fits in memory is decoded only once."""
 
-    def __init__(self, utterances: Table, geometry: FrameGeometry, min_frames: int = 1) -> None:
+    def __init__(self, utterances: Table, geometry: FrameGeometry, min_frames: int = 1, split: Splitter = str) -> None:
         self.utterances = utterances
         self.geometry = geometry
         self.min_frames = min_frames
+        self.split = split
         self.units: UnitStore | None = None
         self.problems: dict[Utterance, Problem] = {}
         # All or nothing: a crop of decoded audio is not bit for bit a decoded crop, and resuming must be exact.
@@ -82,11 +83,11 @@ class Loader:
             return None
         text = clip.utterance.text or ""
         # Speeding up may leave too few frames for the transcript.
-        missing = self.geometry.samples(max(self.min_frames, frames_needed(text))) - len(samples)
+        missing = self.geometry.samples(max(self.min_frames, frames_needed(self.split(text)))) - len(samples)
         samples = np.pad(samples, (0, missing)) if missing > 0 else samples
         units = self.units.read(clip.row, clip.first, self.geometry.frames(len(samples))) if self.units else None
         key = clip._replace(row=0)  # the same in every table
-        return Example(torch.from_numpy(samples), text, key, units)
+        return Example(torch.from_numpy(samples), text, key, units, clip.utterance.language)
 
     def _read(self, clip: Clip) -> Samples:
         utterance = clip.utterance

@@ -8,7 +8,7 @@ from ssl_asr.core.errors import Problem
 from ssl_asr.core.files import PathLike, read_lines
 from ssl_asr.core.log import log
 from ssl_asr.data.checks import accept
-from ssl_asr.data.corpus import Corpus, common_language
+from ssl_asr.data.corpus import Corpus
 from ssl_asr.data.manifest import read_rows, stream_manifest
 from ssl_asr.data.reading import is_audio_file, measured, read_corpus
 
@@ -26,11 +26,11 @@ def _is_long_manifest(path: Path) -> bool:
     return _is_manifest(path) and any(islice(read_lines(path), MOST_LINES_CHECKED, None))
 
 
-def named_language(data: PathLike) -> str | None:
-    """The language of a manifest, if its lines name just one. Of a long one, the first lines decide."""
+def named_languages(data: PathLike) -> set[str]:
+    """Those that a manifest's lines name. Of a long one, the first lines decide."""
     path = Path(data).expanduser()
     rows = islice(read_rows(path, []), MOST_LINES_CHECKED) if _is_manifest(path) else ()
-    return common_language(row.language for _, row in rows)
+    return {row.language for _, row in rows if row.language}
 
 
 def measured_blocks(data: PathLike, max_bad_share: float) -> Iterator[Corpus]:

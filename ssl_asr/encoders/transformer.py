@@ -26,6 +26,10 @@ class TransformerConfig(Settings):
         return TransformerBlock(self, shape, attention)
 
 
+def new_adapter(width: int, narrow: int) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(width), Linear(width, narrow), nn.ReLU(), Linear(narrow, width))
+
+
 class TransformerBlock(UsesKernels):
     def __init__(self, config: TransformerConfig, shape: Shape, attention: AttentionConfig) -> None:
         super().__init__()
@@ -36,9 +40,7 @@ class TransformerBlock(UsesKernels):
         self.expand = Linear(width, shape.feed_forward)
         self.contract = Linear(shape.feed_forward, width)
         self.feed_forward_norm = nn.LayerNorm(width, shape.norm_eps)
-        self.adapter = None
-        if narrow := config.adapter_width:
-            self.adapter = nn.Sequential(nn.LayerNorm(width), Linear(width, narrow), nn.ReLU(), Linear(narrow, width))
+        self.adapter = new_adapter(width, config.adapter_width) if config.adapter_width else None
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         attended, rates = self.attention(self.attention_norm(x) if self.pre_norm else x, context), context.rates

@@ -5,5 +5,11 @@ from typing import Annotated
 from pydantic import Field
 
 from ssl_asr.heads.ctc import CtcConfig
+from ssl_asr.heads.gru import GruConfig
+from ssl_asr.heads.hybrid import HybridConfig
+from ssl_asr.heads.segmental import SegmentalConfig
+from ssl_asr.heads.transducer import TransducerConfig
 
-HeadConfig = Annotated[CtcConfig, Field(discriminator="kind")]
+HeadConfig = Annotated[
+    CtcConfig | HybridConfig | GruConfig | TransducerConfig | SegmentalConfig, Field(discriminator="kind")
+]

@@ -1,19 +1,19 @@
 """Connectionist temporal classification (Graves et al. 2006)."""
 
-from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_asr.config.settings import Settings, Share
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Loss
-from ssl_asr.decoding.greedy import Hypothesis, best_paths
-from ssl_asr.heads.interface import Head
+from ssl_asr.decoding.ctc import aligned, best_paths, best_prefixes
+from ssl_asr.decoding.hypotheses import Hypothesis
+from ssl_asr.decoding.search import Search
+from ssl_asr.heads.interface import Head, Labels
 from ssl_asr.nn.kernels import Linear
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
@@ -35,19 +35,27 @@ class CtcHead(Head):
         self.output = Linear(width, len(vocabulary.tokens))
 
     def logits(self, frames: Frames) -> Tensor:
-        """[rows, labels], never in half precision: it costs next to nothing, and close calls are decided here."""
-        with torch.autocast(frames.values.device.type, enabled=False):
-            values = frames.values.to(self.output.weight.dtype)
-            logits: Tensor = self.output(dropout(values, self.config.dropout * self.training))
+        logits: Tensor = self.output(dropout(frames.values, self.config.dropout * self.training))
         return logits
 
-    def forward(self, frames: Frames, labels: Sequence[Sequence[int]]) -> Loss:
-        packing = frames.packing
-        log_probs = packing.pad(self.logits(frames).log_softmax(-1)).transpose(0, 1)
+    def log_probs(self, frames: Frames) -> Frames:
+        return frames.with_values(self.logits(frames).log_softmax(-1))
+
+    def forward(self, frames: Frames, labels: Labels) -> Loss:
+        return self.loss(self.log_probs(frames), labels)
+
+    def loss(self, log_probs: Frames, labels: Labels) -> Loss:
+        packing, sizes = log_probs.packing, tuple(map(len, labels))
+        padded = packing.pad(log_probs.values).transpose(0, 1)
         targets = packing.send(np.fromiter(chain.from_iterable(labels), np.int64))
-        sizes = tuple(map(len, labels))
-        total = F.ctc_loss(log_probs, targets, tuple(packing.lengths), sizes, self.blank, reduction="sum")  # type: ignore[arg-type]
+        total = F.ctc_loss(padded, targets, tuple(packing.lengths), sizes, self.blank, reduction="sum")  # type: ignore[arg-type]
         return Loss(total, len(targets))
 
-    def decode(self, frames: Frames) -> list[Hypothesis]:
-        return best_paths(self.logits(frames).log_softmax(-1), frames.packing.lengths, self.blank)
+    def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
+        log_probs, blank = self.log_probs(frames), self.blank
+        if search.width == 1:
+            return [[best] for best in best_paths(log_probs.values, frames.packing.lengths, blank)]
+        return [
+            [aligned(scores, one, blank) for one in best_prefixes(scores, blank, search.width)[: search.nbest]]
+            for scores in log_probs.split()
+        ]

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import ValidationError
 from torch import Tensor, nn
 
 from ssl_asr.audio.samples import AudioError, Samples
+from ssl_asr.config.settings import explain
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.frames import send
@@ -19,8 +20,10 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log
 from ssl_asr.data.checks import length_fault
 from ssl_asr.data.workers import default_workers, prefetch
-from ssl_asr.decoding.greedy import Word, to_words
+from ssl_asr.decoding.hypotheses import to_words
+from ssl_asr.decoding.search import SearchOptions
 from ssl_asr.inference.sources import Source, sources_of
+from ssl_asr.inference.transcript import Transcript
 from ssl_asr.models.model import Model
 from ssl_asr.nn.device import (
     HALF_TYPES,
@@ -38,21 +41,6 @@ Array = NDArray[Any] | Tensor
 _SHORT_JOB_SECONDS = 120.0
 
 
-@dataclass
-class Transcript:
-    id: str
-    words: list[Word] = field(default_factory=list)
-    seconds: float = 0.0  # of audio
-    error: str | None = None  # why the input could not be transcribed; there are then no words
-
-    @property
-    def text(self) -> str:
-        return " ".join(word.word for word in self.words)
-
-    def __str__(self) -> str:
-        return self.text
-
-
 class _Piece(NamedTuple):
     transcript: Transcript
     offset: float
@@ -60,13 +48,25 @@ class _Piece(NamedTuple):
 
 
 class Recogniser:
-    def __init__(self, model: Model, precision: str = "auto") -> None:
+    def __init__(
+        self, model: Model, precision: str = "auto", language: str | None = None, **search: Unpack[SearchOptions]
+    ) -> None:
         """Takes the model over: it moves to the device, and its matrices to the precision."""
         assert model.head is not None
         assert model.config.vocabulary is not None
+        try:
+            self.search = model.config.search.changed(**{k: v for k, v in search.items() if v is not None})
+        except ValidationError as error:
+            raise UserError(explain(error)) from None
+        if fault := model.head.search_fault(self.search):
+            raise UserError(fault)
+        self.languages = model.config.languages
+        if language and self.languages and language not in self.languages:
+            raise UserError(f"language: the model knows {', '.join(self.languages)}, and not {language!r}")
+        self._language = language if self.languages else None
         steady_memory()
         self.device = default_device()
-        self.encoder, self.head = model.to(self.device).eval().requires_grad_(False).encoder, model.head
+        self.model, self.encoder = model.to(self.device).eval().requires_grad_(False), model.encoder
         self.vocabulary, self.normaliser = model.config.vocabulary, model.config.normaliser
         self.precision = choose_precision(precision, self.device, self.encoder.config.width, training=False)
         self._kernels = kernels_for(self.precision, self.device, self.encoder.config.width, weights_are_final=True)
@@ -126,10 +126,10 @@ class Recogniser:
             self._recognise([piece for piece in batch if len(piece.samples)])
             for piece in batch:
                 if current is not None and current is not piece.transcript:
-                    yield _finished(current)
+                    yield current.finished()
                 current = piece.transcript
         if current is not None:
-            yield _finished(current)
+            yield current.finished()
 
     def _batches(self, sources: Iterable[Source]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []
@@ -169,13 +169,10 @@ class Recogniser:
             return
         waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
         with autocast(self._computing_in, self.device):
-            frames = self.encoder.encode(waveforms).output
-            hypotheses = self.head.decode(frames)
-        for piece, hypothesis in zip(pieces, hypotheses, strict=True):
-            piece.transcript.words += to_words(hypothesis, self.vocabulary, frames.stride / SAMPLE_RATE, piece.offset)
-
-
-def _finished(transcript: Transcript) -> Transcript:
-    if transcript.error:
-        transcript.words, transcript.seconds = [], 0.0
-    return transcript
+            frames = self.model.read(self.encoder.encode(waveforms))
+        for piece, found in zip(pieces, self.model.recognise(frames, self.search, self._language), strict=True):
+            spelled = (
+                to_words(one, self.vocabulary, frames.stride / SAMPLE_RATE, piece.offset) for one in found.hypotheses
+            )
+            readings = list(zip(spelled, (one.score for one in found.hypotheses), strict=True))
+            piece.transcript.add_piece(readings, self.search.nbest, found.language)

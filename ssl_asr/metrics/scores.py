@@ -1,7 +1,8 @@
 """WER and CER over a corpus, with bootstrap intervals."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ssl_asr.core.errors import UserError
-from ssl_asr.metrics.alignment import character_distance, word_distance, word_errors
+from ssl_asr.metrics.alignment import character_distance, spaced_out, word_distance, word_errors
+from ssl_asr.text.normaliser import Normaliser
 
 _RESAMPLES = 2000
 _ENOUGH_GROUPS = 10  # with fewer, a bootstrap interval is far too narrow
@@ -19,6 +21,7 @@ class Reference(NamedTuple):
     text: str
     speaker: str | None = None
     recording: str | None = None
+    language: str | None = None
 
 
 class CommonError(BaseModel):
@@ -41,6 +44,9 @@ class Score(BaseModel):
     words: int
     utterances: int
     commonest_errors: list[CommonError]
+    per: float | None = None  # for given tokens, such as phones: `wer`, under its usual name
+    mer: float | None = None  # where the references hold a script without spaces
+    languages: dict[str, "Score"] = {}  # where they name several
 
 
 class Evaluation(Score):
@@ -48,6 +54,7 @@ class Evaluation(Score):
     audio_seconds: float
     seconds: float  # from the model being loaded to the last result
     problems: list[str]
+    language_accuracy: float | None = None  # in percent, where the model named the languages
 
 
 class Difference(BaseModel):
@@ -100,9 +107,34 @@ def _interval(rates: NDArray[np.float64]) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def score(references: Sequence[Reference], hypotheses: Sequence[str]) -> Score:
-    """Both sides are normalised already."""
-    pairs = [(reference.text, hypothesis) for reference, hypothesis in zip(references, hypotheses, strict=True)]
+def _normalised(texts: Iterable[str], references: Sequence[Reference], normaliser: Normaliser) -> list[str]:
+    normalising = cache(normaliser.for_language)
+    return [normalising(reference.language)(text) for text, reference in zip(texts, references, strict=True)]
+
+
+def score(references: Sequence[Reference], hypotheses: Sequence[str], normaliser: Normaliser) -> Score:
+    sides = (_normalised(texts, references, normaliser) for texts in ([one.text for one in references], hypotheses))
+    pairs = list(zip(*sides, strict=True))
+    result = _score(references, pairs)
+    result.per = result.wer if normaliser.verbatim else None
+    rows: dict[str | None, list[int]] = defaultdict(list)
+    for row, reference in enumerate(references):
+        rows[reference.language].append(row)
+    languages = [name for name, own in rows.items() if name and any(pairs[row][0] for row in own)]
+    for name in sorted(languages) if len(languages) > 1 else ():
+        result.languages[name] = _score([references[row] for row in rows[name]], [pairs[row] for row in rows[name]])
+    return result
+
+
+def _mixed_error_rate(pairs: Sequence[tuple[str, str]]) -> float | None:
+    spaced = [spaced_out(said) for said, _ in pairs]
+    if spaced == [said for said, _ in pairs]:
+        return None
+    errors = sum(map(word_distance, spaced, (spaced_out(heard) for _, heard in pairs)))
+    return 100 * errors / sum(len(said.split()) for said in spaced)
+
+
+def _score(references: Sequence[Reference], pairs: Sequence[tuple[str, str]]) -> Score:
     words, characters = [len(said.split()) for said, _ in pairs], [len(said) for said, _ in pairs]
     if not sum(words):
         raise UserError("the references hold no words, so there is no error rate")
@@ -122,11 +154,18 @@ def score(references: Sequence[Reference], hypotheses: Sequence[str]) -> Score:
         words=sum(words),
         utterances=len(pairs),
         commonest_errors=[CommonError(**error._asdict(), count=count) for error, count in errors.most_common(10)],
+        mer=_mixed_error_rate(pairs),
     )
 
 
-def compare(references: Sequence[Reference], first: Sequence[str], second: Sequence[str]) -> Difference:
-    said, bootstrap = [reference.text for reference in references], _Bootstrap(references)
+def compare(
+    references: Sequence[Reference], first: Sequence[str], second: Sequence[str], normaliser: Normaliser
+) -> Difference:
+    sides = [one.text for one in references], first, second
+    (said, first, second), bootstrap = (
+        (_normalised(side, references, normaliser) for side in sides),
+        _Bootstrap(references),
+    )
 
     def change(distance: Callable[[str, str], int], sizes: list[int]) -> tuple[float, NDArray[np.float64]]:
         errors = [distance(text, two) - distance(text, one) for text, one, two in zip(said, first, second, strict=True)]

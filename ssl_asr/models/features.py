@@ -1,36 +1,61 @@
-"""The front end's output, computed once where the front end does not learn."""
+"""What a frozen front end or a frozen encoder gives, computed once for each clip."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.heads.neck import all_layers
 
-_CACHE_BYTES = 2 * 2**30  # an hour of BASE's features at three speeds takes half of it
+_FRONT_END_BYTES = 2 * 2**30  # an hour of BASE's features at three speeds takes half of it
+_LAYERS_BYTES = 4 * 2**30  # an hour of all BASE's layers, in bf16
+
+
+def is_frozen(module: nn.Module) -> bool:
+    return not any(parameter.requires_grad for parameter in module.parameters())
+
+
+class _Cache:
+    def __init__(self, compute: Callable[[Sequence[Tensor]], Frames], room: int) -> None:
+        self.compute, self.room = compute, room
+        self._kept: dict[Hashable, Tensor] = {}
+
+    def __call__(self, example: Example) -> Tensor:
+        if example.key in self._kept:
+            return self._kept[example.key]
+        # Alone, so that a resumed run computes the same bits as the run that filled its cache from other batches.
+        values = self.compute([example.waveform]).values
+        if example.key is not None and values.nbytes <= self.room:
+            self._kept[example.key] = values
+            self.room -= values.nbytes
+        return values
 
 
 class Features:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self._cache: dict[Hashable, Tensor] = {}
-        self._bytes = 0
+        self._front_end = _Cache(encoder.front_end, _FRONT_END_BYTES)
+        self._layers = _Cache(self._all_layers, _LAYERS_BYTES)
 
     def __call__(self, batch: Batch) -> Frames:
-        frozen = not any(parameter.requires_grad for parameter in self.encoder.front_end.parameters())
-        # A GPU's memory is worth more than the time saved.
-        if frozen and not self.encoder.distorts and batch.waveforms[0].is_cpu:
-            return Frames.join([self._cached(example) for example in batch.examples], self.encoder.geometry.stride)
-        features: Frames = self.encoder.front_end(batch.waveforms)
-        return features
+        """The front end's."""
+        return self._through(self._front_end, batch, is_frozen(self.encoder.front_end) and not self.encoder.distorts)
 
-    def _cached(self, example: Example) -> Tensor:
-        if example.key in self._cache:
-            return self._cache[example.key]
-        # Alone, so that a resumed run computes the same bits as the run that filled its cache from other batches.
-        values: Tensor = self.encoder.front_end([example.waveform]).values
-        if self._bytes + values.nbytes <= _CACHE_BYTES:
-            self._cache[example.key] = values
-            self._bytes += values.nbytes
-        return values
+    def layers(self, batch: Batch) -> Frames:
+        """All those of a frozen encoder, which runs as it does in recognition."""
+        # Processes that hold shards of a block must all call it equally often.
+        return self._through(self._layers, batch, not self.encoder.run_dropped_blocks)
+
+    def _all_layers(self, waveforms: Sequence[Tensor]) -> Frames:
+        layers = all_layers(self.encoder.eval().encode(waveforms))
+        device = layers.values.device.type
+        rounded = torch.is_autocast_enabled(device)
+        return layers.with_values(layers.values.to(torch.get_autocast_dtype(device))) if rounded else layers
+
+    def _through(self, cache: _Cache, batch: Batch, may_keep: bool) -> Frames:
+        if may_keep and batch.waveforms[0].is_cpu:  # a GPU's memory is worth more than the time saved
+            return Frames.join([cache(example) for example in batch.examples], self.encoder.geometry.stride)
+        return cache.compute(batch.waveforms)

@@ -1,15 +1,19 @@
 """The task of fine-tuning: an encoder and a head."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
+from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.log import log
 from ssl_asr.core.task import Batch, Loss, ParameterGroup, Ratio
-from ssl_asr.decoding.greedy import to_words
+from ssl_asr.decoding.hypotheses import to_words
 from ssl_asr.metrics.alignment import character_distance, word_distance
-from ssl_asr.models.features import Features
+from ssl_asr.models.features import Features, is_frozen
+from ssl_asr.models.interference import with_non_speech
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.nn.random import span_mask
 
@@ -22,49 +26,102 @@ class AugmentConfig(Settings):
     channel_prob: float = Field(0.0, ge=0, le=1)
     channel_span: PositiveInt = 64
     speeds: tuple[PositiveFloat, ...] = Field((1.0,), min_length=1)
+    non_speech_prob: float = Field(0.0, ge=0, le=1)  # that a batch gets a clip with no words in it
+
+
+class Rates(NamedTuple):
+    """Each part's learning rate, over the run's."""
+
+    ctc: float = 1.0  # and the language tags
+    networks: float = 1.0  # the neck, and the rest of the head
+    layer_decay: float = 1.0  # of each block, over that of the one above
+
+
+class _Masks(NamedTuple):
+    times: Tensor | None = None  # [rows]
+    channels: Tensor | None = None  # [utterances, width]
+    hidden: int = 0
+
+
+_UNCHANGED, _ALL_ALIKE = AugmentConfig(), Rates()
 
 
 class Finetuning(ModelTask):
-    select_by = "cer"
-
-    def __init__(self, model: Model, features: Features, augment: AugmentConfig, head_lr_scale: float = 1.0) -> None:
+    def __init__(self, model: Model, features: Features, augment: AugmentConfig, rates: Rates = _ALL_ALIKE) -> None:
         super().__init__(model)
-        assert model.head is not None
         assert model.config.vocabulary is not None
-        self.head, self.vocabulary = model.head, model.config.vocabulary
-        self.labels = self.vocabulary.labels(model.config.normaliser)
-        self.features = features
-        self.augment = augment
-        self.head_lr_scale = head_lr_scale
+        self.vocabulary = model.config.vocabulary
+        self.spell = self.vocabulary.speller(model.config.normaliser)
+        self.select_by: str = "per" if self.vocabulary.kind == "tokens" else "cer"
+        self.features, self.augment, self.rates = features, augment, rates
 
     def forward(self, batch: Batch, progress: float) -> Loss:
-        augment, encoder, features = self.augment, self.model.encoder, self.features(batch)
-        packing, width = features.packing, encoder.config.width
-        time_mask = channel_mask = None
-        hidden = 0
+        batch = with_non_speech(batch, self.augment.non_speech_prob, self.model.encoder.geometry)
+        frames, hidden = self._frames(batch, self.augment)
+        loss = self.model.loss(frames, list(map(self.spell, batch.texts)), batch.languages)
+        return Loss(loss.total, loss.count, loss.statistics | {"masked_share": Ratio(hidden, len(frames.values))})
+
+    def _frames(self, batch: Batch, augment: AugmentConfig) -> tuple[Frames, int]:
+        """What the head reads, and how many of those frames were masked."""
+        model = self.model
+        if not (model.neck and is_frozen(model.encoder)):
+            masks = self._masks((features := self.features(batch)).packing, augment)
+            return model.read(model.encoder(features, masks.times, masks.channels)), masks.hidden
+        masks = self._masks((layers := self.features.layers(batch)).packing, augment)
+        values = layers.values if masks.times is None else layers.values * ~masks.times[:, None, None]
+        values = values if masks.channels is None else values * ~masks.channels[layers.packing.owner, None]
+        return model.neck(layers.with_values(values)), masks.hidden
+
+    def _masks(self, packing: Packing, augment: AugmentConfig) -> _Masks:
+        masks, width = _Masks(), self.model.encoder.config.width
         if augment.time_prob:
             times = span_mask(packing.lengths, augment.time_prob, augment.time_span)
-            time_mask, hidden = packing.send(times), int(times.sum())
+            masks = masks._replace(times=packing.send(times), hidden=int(times.sum()))
         if augment.channel_prob:
             channels = span_mask([width] * len(packing.lengths), augment.channel_prob, augment.channel_span)
-            channel_mask = packing.send(channels).view(-1, width)
-        labels = [[self.labels[character] for character in text] for text in batch.texts]
-        loss: Loss = self.head(encoder(features, time_mask, channel_mask).output, labels)
-        return Loss(loss.total, loss.count, loss.statistics | {"masked_share": Ratio(hidden, len(features.values))})
+            masks = masks._replace(channels=packing.send(channels).view(-1, width))
+        return masks
 
     def validate(self, batch: Batch) -> dict[str, Ratio]:
-        hypotheses = self.head.decode(self.model.encoder(self.features(batch)).output)
-        spelled = (to_words(hypothesis, self.vocabulary, frame_seconds=0.0) for hypothesis in hypotheses)
-        said, heard = batch.texts, [self.model.config.normaliser(" ".join(w.word for w in words)) for words in spelled]
-        return {
-            "cer": Ratio(100 * sum(map(character_distance, said, heard)), sum(map(len, said))),
-            "wer": Ratio(100 * sum(map(word_distance, said, heard)), sum(len(text.split()) for text in said)),
-            "empty_share": Ratio(heard.count(""), len(heard)),
-        }
+        config = self.model.config
+        found = self.model.recognise(self._frames(batch, _UNCHANGED)[0], config.search.changed(beam=1, nbest=1))
+        spelled = (to_words(one.hypotheses[0], self.vocabulary, frame_seconds=0.0) for one in found)
+        heard = [config.normaliser(" ".join(word.word for word in words)) for words in spelled]
+        pairs = list(zip(batch.texts, heard, strict=True))
+        figures = self._error_rates(pairs) | {"empty_share": Ratio(heard.count(""), len(heard))}
+        for language in config.languages:
+            own = [pair for pair, said in zip(pairs, batch.languages, strict=True) if said == language]
+            figures[f"{self.select_by}_{language}"] = self._error_rates(own)[self.select_by]
+        if config.languages:
+            named = [one.language == said for one, said in zip(found, batch.languages, strict=True) if said]
+            figures["language_accuracy"] = Ratio(100 * sum(named), len(named))
+        return figures
+
+    def _error_rates(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Ratio]:
+        words = Ratio(100 * sum(word_distance(*pair) for pair in pairs), sum(len(said.split()) for said, _ in pairs))
+        if self.vocabulary.kind == "tokens":
+            return {"per": words}
+        errors = sum(character_distance(*pair) for pair in pairs)
+        return {"cer": Ratio(100 * errors, sum(len(said) for said, _ in pairs)), "wer": words}
 
     def parameter_groups(self) -> Iterator[ParameterGroup]:
-        yield ParameterGroup([parameter for parameter in self.model.encoder.parameters() if parameter.requires_grad])
-        yield ParameterGroup(list(self.head.parameters()), self.head_lr_scale)
+        groups: dict[float, list[nn.Parameter]] = {}
+        linear = {parameter for part in (self.model.ctc, self.model.tagger) if part for parameter in part.parameters()}
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad:
+                groups.setdefault(self.rates.ctc if parameter in linear else self._rate(name), []).append(parameter)
+        return (ParameterGroup(parameters, rate) for rate, parameters in groups.items())
+
+    def _rate(self, name: str) -> float:
+        encoder = self.model.encoder.config
+        match name.split("."):
+            case ["encoder", "blocks", number, *_]:
+                return self.rates.layer_decay ** (encoder.layers - 1 - int(number))
+            case ["encoder", "norm", *_] if encoder.pre_norm:  # it then follows the last block
+                return 1.0
+            case ["encoder", *_]:
+                return self.rates.layer_decay**encoder.layers
+        return self.rates.networks
 
     def diagnose(self, history: Sequence[Mapping[str, float]]) -> None:
         if history[-1]["progress"] >= 0.3 and history[-1]["empty_share"] > 0.9:

@@ -1,7 +1,8 @@
-"""Noise and other voices, mixed into the audio that an encoder hears, as in WavLM (Chen et al. 2022)."""
+"""Noise in training: mixed into speech with other voices, as in WavLM (Chen et al. 2022), or in clips of its own."""
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,10 +12,13 @@ from torch import Tensor
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import send
-from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
+from ssl_asr.core.task import Batch, Example
 from ssl_asr.nn.random import host_generator
 
 _COLOURS, _COLOUR_SECONDS = 8, 8
+_NON_SPEECH_SECONDS = 0.1, 4.0
+_SCRAP_SECONDS = 0.04, 0.1  # too short to hold a word
 
 
 class InterferenceConfig(Settings):
@@ -25,6 +29,7 @@ class InterferenceConfig(Settings):
     overlap_snr: tuple[float, float] = (-5.0, 5.0)
 
 
+@cache
 def _coloured_noises() -> list[Tensor]:
     generator, length = np.random.default_rng(0), _COLOUR_SECONDS * SAMPLE_RATE
     hertz = np.fft.rfftfreq(length, 1 / SAMPLE_RATE).clip(min=50)
@@ -51,6 +56,24 @@ class Interference:
                 before = int(generator.integers(len(clean) - length + 1))
                 mixed[number] = mixed[number] + F.pad(added, (before, len(clean) - length - before))
         return mixed
+
+
+def with_non_speech(batch: Batch, prob: float, geometry: FrameGeometry) -> Batch:
+    """Perhaps with one more clip, whose transcript is empty: silence, noise or a scrap of speech.
+
+    A model that has only heard speech finds words in anything.
+    """
+    if not prob or (generator := host_generator()).random() >= prob:
+        return batch
+    speech, kind = batch.waveforms[0], generator.choice(["silence", "noise", "scrap"], p=[0.2, 0.5, 0.3])
+    seconds = np.exp(generator.uniform(*np.log(_SCRAP_SECONDS if kind == "scrap" else _NON_SPEECH_SECONDS)))
+    length = max(geometry.window, round(seconds * SAMPLE_RATE))
+    if kind == "noise":
+        noise = _excerpt(_coloured_noises()[generator.integers(_COLOURS)], length, generator)
+        samples = _scaled(send(noise, speech.device), speech, (0.0, 50.0), generator)
+    else:
+        samples = _excerpt(speech, length, generator) * (kind == "scrap")
+    return Batch([*batch.examples, Example(samples, "", key=None)])
 
 
 def _excerpt(samples: Tensor, length: int, generator: np.random.Generator) -> Tensor:

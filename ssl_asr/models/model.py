@@ -1,33 +1,55 @@
 """An encoder with what is attached to it, and the description from which it is rebuilt."""
 
 from abc import ABC
-from typing import Literal, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self
 
-from pydantic import model_validator
+import torch
+from pydantic import Field, model_validator
 from torch import nn
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.task import Task
-from ssl_asr.encoders.encoder import Encoder, EncoderConfig
+from ssl_asr.core.frames import Frames
+from ssl_asr.core.task import Loss, Task
+from ssl_asr.decoding.hypotheses import Hypothesis
+from ssl_asr.decoding.search import Search
+from ssl_asr.encoders.encoder import Encoded, Encoder, EncoderConfig
 from ssl_asr.heads import HeadConfig
+from ssl_asr.heads.ctc import CtcHead
+from ssl_asr.heads.interface import Labels
+from ssl_asr.heads.neck import NeckConfig, all_layers
+from ssl_asr.heads.tagger import Tagger
+from ssl_asr.nn.low_rank import add_low_rank, merge_low_rank
 from ssl_asr.objectives import ObjectiveConfig
 from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary
+
+_TAG_WEIGHT = 3.0  # in the loss, an utterance's language counts as this many labels
 
 
 class ModelConfig(Settings):
     format_version: Literal[1] = 1
     encoder: EncoderConfig
+    lora_rank: int = Field(0, ge=0, le=1024)
     objective: ObjectiveConfig | None = None
+    neck: NeckConfig = NeckConfig()
+    languages: tuple[str, ...] = ()  # that it has tags for
     head: HeadConfig | None = None
     vocabulary: Vocabulary | None = None
     normaliser: Normaliser = Normaliser()
+    search: Search = Search()
 
     @model_validator(mode="after")
     def _head_has_vocabulary(self) -> Self:
         if (self.head is None) != (self.vocabulary is None):
             raise ValueError("a head and a vocabulary come together")
         return self
+
+
+class Recognised(NamedTuple):
+    hypotheses: list[Hypothesis]
+    language: str | None
 
 
 class Model(nn.Module):
@@ -37,10 +59,49 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
         self.encoder = encoder
+        if config.lora_rank:
+            add_low_rank(encoder.blocks, config.lora_rank)
         self.objective = config.objective.build(config.encoder) if config.objective else None
-        self.head = (
-            config.head.build(config.encoder.width, config.vocabulary) if config.head and config.vocabulary else None
-        )
+        self.neck = config.neck.build(config.encoder)
+        width = config.neck.width if self.neck else config.encoder.width
+        self.tagger = Tagger(config.languages, width) if config.languages else None
+        self.head = config.head.build(width, config.vocabulary) if config.head and config.vocabulary else None
+
+    @property
+    def ctc(self) -> CtcHead | None:
+        """The head or its CTC branch."""
+        return next((module for module in self.modules() if isinstance(module, CtcHead)), None)
+
+    def merged(self) -> Self:
+        """Adds LoRA's products to the weights, which leaves a plain encoder."""
+        merge_low_rank(self.encoder)
+        self.config = self.config.changed(lora_rank=0)
+        return self
+
+    def read(self, encoded: Encoded) -> Frames:
+        """The frames for the head."""
+        return self.neck(all_layers(encoded)) if self.neck else encoded.output
+
+    def loss(self, frames: Frames, labels: Labels, languages: Sequence[str | None]) -> Loss:
+        assert self.head is not None
+        with torch.autocast(frames.values.device.type, enabled=False):  # close calls are decided here
+            frames, tag_loss = frames.with_values(frames.values.float()), 0.0
+            if self.tagger:
+                frames, _, tag_loss = self.tagger(frames, languages)
+            loss: Loss = self.head(frames, labels)
+        return replace(loss, total=loss.total + _TAG_WEIGHT * tag_loss)
+
+    @torch.no_grad()
+    def recognise(self, frames: Frames, search: Search, language: str | None = None) -> list[Recognised]:
+        """Without a `language`, a model that has tags names each utterance's."""
+        assert self.head is not None
+        languages = [language] * len(frames.packing.lengths)
+        with torch.autocast(frames.values.device.type, enabled=False):
+            frames = frames.with_values(frames.values.float())
+            if self.tagger:
+                frames, tags, _ = self.tagger(frames, languages)
+                languages = [self.config.languages[tag] for tag in tags.tolist()]
+            return list(map(Recognised, self.head.decode(frames, search), languages))
 
     def description(self) -> str:
         return self.config.model_dump_json(indent=2)

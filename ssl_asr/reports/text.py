@@ -29,9 +29,19 @@ def _rate(rate: float, interval: tuple[float, float], sign: str = "") -> str:
 
 def _score_rows(score: Score, prefix: str = "") -> dict[str, str]:
     errors = (f"{e.reference or '*'} > {e.hypothesis or '*'} ({e.count})" for e in score.commonest_errors[:6])
+    rates = {"WER": _rate(score.wer, score.wer_interval), "CER": _rate(score.cer, score.cer_interval)}
+    if score.per is not None:
+        rates = {"PER": rates["WER"]}
+    if score.mer is not None:
+        rates["MER"] = f"{score.mer:.2f}  (words, and characters where the script has no spaces)"
+    by_language = {
+        f"  {name}": (f"WER {own.wer:.2f}, CER {own.cer:.2f}" if score.per is None else f"PER {own.wer:.2f}")
+        + f", in {own.utterances:,} utterances"
+        for name, own in score.languages.items()
+    }
     return {
-        f"{prefix}WER": _rate(score.wer, score.wer_interval),
-        f"{prefix}CER": _rate(score.cer, score.cer_interval),
+        **{prefix + name: rate for name, rate in rates.items()},
+        **by_language,
         "errors": f"{score.substitutions:,} substitutions, {score.deletions:,} deletions, "
         f"{score.insertions:,} insertions in {score.words:,} words",
         "commonest": ", ".join(errors),
@@ -42,6 +52,8 @@ def _score_rows(score: Score, prefix: str = "") -> dict[str, str]:
 def evaluation(result: Evaluation) -> str:
     speed = f"{spoken_duration(result.audio_seconds)} of audio in {spoken_duration(result.seconds)}"
     rows = _score_rows(result, "" if result.split == "test" else f"{result.split} ")
+    if result.language_accuracy is not None:
+        rows["language"] = f"named rightly for {result.language_accuracy:.1f}% of the utterances"
     return _table(rows | {"speed": f"{speed}, {result.audio_seconds / result.seconds:.0f}x real time"})
 
 

@@ -40,9 +40,14 @@ class Normaliser(Settings):
 
     language: str | None = None
     alphabet: str = ""  # characters that are letters in this orthography, wherever they stand
+    keep_case: bool = False
+    keep_punctuation: bool = False
+    verbatim: bool = False  # for given tokens, such as phones: only spaces and Unicode's forms are made alike
 
     def __call__(self, text: str, removed: Counter[str] | None = None) -> str:
         """Counts what it takes out in `removed`, if given."""
+        if self.verbatim:
+            return self.lower(" ".join(text.split()))
         text = self.lower(text.translate(_FULL_WIDTH))
         for apostrophe in _APOSTROPHES:
             if apostrophe not in self.alphabet:
@@ -68,8 +73,14 @@ class Normaliser(Settings):
 
         return normalise
 
+    def for_language(self, language: str | None) -> "Normaliser":
+        """Itself, if it has a language of its own."""
+        return self if self.language or not language else self.changed(language=language)
+
     def lower(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)
+        if self.keep_case or self.verbatim:
+            return text
         if re.split("[-_]", self.language or "")[0].lower() in _DOTTED_I_LANGUAGES:
             text = text.replace("I", "\u0131")
         return text.replace("\u0130", "i").lower()
@@ -78,6 +89,8 @@ class Normaliser(Settings):
         character = text[index]
         category = unicodedata.category(character)
         if character in self.alphabet or character in _SPOKEN_PUNCTUATION:
+            return character
+        if self.keep_punctuation and category[0] == "P":
             return character
         if character in _JOINERS:
             return character if _is_letter(text, index - 1) else ""

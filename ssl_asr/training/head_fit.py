@@ -5,7 +5,7 @@ a usable alignment. Fitted to several layers, it also shows which of them suits 
 """
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from ssl_asr.core.task import Batch
 from ssl_asr.heads.ctc import CtcConfig, CtcHead
 from ssl_asr.models.features import Features
 from ssl_asr.nn.device import Precision, autocast
-from ssl_asr.text.vocabulary import Vocabulary
+from ssl_asr.text.vocabulary import Speller, Vocabulary
 
 _STEPS = 100
 _FRAMES_IN_A_STEP = 1200
@@ -37,11 +37,11 @@ def fit_head(
     batches: Iterable[Batch],
     depths: Sequence[int],
     vocabulary: Vocabulary,
-    labels: Mapping[str, int],
+    spell: Speller,
     precision: Precision,
 ) -> tuple[int, dict[str, Tensor]]:
     """The best of `depths`, and the weights of a head on that many layers."""
-    pairs, best = frozen_features(features, batches, depths, labels, precision), depths[-1]
+    pairs, best = frozen_features(features, batches, depths, spell, precision), depths[-1]
     if len(depths) > 1 and len(pairs[best]) >= _HELD_OUT_EVERY:
         best = min(depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * depth**_PRICE_OF_DEPTH)
     return best, fit_linear_head(pairs[best], vocabulary, _STEPS).cpu().state_dict()
@@ -53,13 +53,13 @@ def useful_depths(layers: int) -> list[int]:
 
 
 def frozen_features(
-    features: Features, batches: Iterable[Batch], depths: Sequence[int], labels: Mapping[str, int], precision: Precision
+    features: Features, batches: Iterable[Batch], depths: Sequence[int], spell: Speller, precision: Precision
 ) -> dict[int, list[Pair]]:
     encoder = features.encoder.eval()
     device = encoder.mask_embedding.device
     pairs: dict[int, list[Pair]] = {depth: [] for depth in depths}
     for batch in batches:
-        targets = [[labels[character] for character in text] for text in batch.texts]
+        targets = list(map(spell, batch.texts))
         with torch.no_grad(), autocast(precision, device):
             encoded = encoder(features(batch.to(device)))
             for depth in depths:

@@ -11,11 +11,12 @@ from torch import Tensor
 from ssl_asr.checkpoints.weights import assemble
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Batch
+from ssl_asr.decoding.search import Search
 from ssl_asr.models.features import Features
 from ssl_asr.models.model import ModelConfig
 from ssl_asr.nn.device import Precision, kernels_for
 from ssl_asr.nn.kernels import use_kernels
-from ssl_asr.text.vocabulary import Vocabulary
+from ssl_asr.text.vocabulary import Speller, Vocabulary
 from ssl_asr.training.head_fit import Pair, fit_linear_head, frozen_features, useful_depths
 
 _FOLDS = 2
@@ -27,7 +28,7 @@ class Probe:
     model: ModelConfig
     batches: Sequence[Batch]
     vocabulary: Vocabulary
-    labels: Mapping[str, int]
+    spell: Speller
     precision: Precision
     device: torch.device
 
@@ -36,7 +37,7 @@ class Probe:
         encoder = assemble(self.model, weights, Path()).encoder.to(self.device)  # the one in training may be sharded
         use_kernels(encoder, kernels_for(self.precision, self.device, encoder.config.width, weights_are_final=True))
         depths = useful_depths(encoder.config.layers)
-        pairs = frozen_features(Features(encoder), self.batches, depths, self.labels, self.precision)
+        pairs = frozen_features(Features(encoder), self.batches, depths, self.spell, self.precision)
         cer, depth = min((self._cer(pairs[depth]), depth) for depth in depths)
         return {"probe_cer": cer, "probe_layer": depth}
 
@@ -47,7 +48,7 @@ class Probe:
             others = [pair for number, pair in enumerate(pairs) if number % _FOLDS != fold]
             head, held_out = fit_linear_head(others, self.vocabulary, _STEPS), pairs[fold::_FOLDS]
             with torch.no_grad():
-                heard = head.decode(Frames.join([pair.frames for pair in held_out], stride=0))
-            spelled = ([emission.label for emission in hypothesis] for hypothesis in heard)
+                heard = head.decode(Frames.join([pair.frames for pair in held_out], stride=0), Search())
+            spelled = (best.labels for best, *_ in heard)
             errors += sum(map(Levenshtein.distance, (pair.labels for pair in held_out), spelled))
         return 100 * errors / sum(len(pair.labels) for pair in pairs)

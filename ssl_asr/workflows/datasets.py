@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -14,7 +15,7 @@ from ssl_asr.checkpoints.native import Seen
 from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
-from ssl_asr.data.checks import accept, length_fault, transcript_fault
+from ssl_asr.data.checks import Splitter, accept, length_fault, transcript_fault
 from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, total_seconds
 from ssl_asr.data.mixing import Group, mixing_shares
 from ssl_asr.data.reading import measured, read_corpus
@@ -22,7 +23,7 @@ from ssl_asr.data.splits import Reserved, cut_evenly, split_off
 from ssl_asr.data.streaming import measured_blocks
 from ssl_asr.data.table import Table
 from ssl_asr.text.normaliser import Normaliser
-from ssl_asr.text.vocabulary import count_characters
+from ssl_asr.text.vocabulary import count_characters, split_tokens
 from ssl_asr.training.config import DataConfig
 
 _MAX_HELD_OUT_SECONDS = 1800
@@ -38,6 +39,7 @@ class Split:
     characters: Counter[str]  # of the training transcripts
     digest: str  # of the content, wherever it lies
     shares: NDArray[np.float64]  # of training, for each group of the table
+    languages: tuple[str, ...]  # that the training data names
 
     def seen(self) -> Seen:
         return Seen(train=fingerprints(self.train), dev=fingerprints(self.dev))
@@ -88,13 +90,16 @@ def _transcripts(config: DataConfig, geometry: FrameGeometry, normaliser: Normal
     def fault(utterance: Utterance) -> str | None:
         if utterance.duration > max_seconds:
             return f"lasts {utterance.duration:.0f} s, more than max_seconds ({max_seconds:g}); cut it into utterances"
-        return length_fault(utterance.duration, geometry) or transcript_fault(utterance, geometry)
+        return length_fault(utterance.duration, geometry) or transcript_fault(utterance, geometry, split)
 
     def check(corpus: Corpus) -> Corpus:
-        corpus.utterances = [one.with_text(one.text and normalise(one.text)) for one in corpus.utterances]
+        corpus.utterances = [
+            one.with_text(one.text and normalising(one.language)(one.text)) for one in corpus.utterances
+        ]
         return corpus.without(fault)
 
-    normalise = normaliser.remembering()
+    normalising = cache(lambda language: normaliser.for_language(language).remembering())
+    split: Splitter = split_tokens if normaliser.verbatim else str
     return _Reader(config, check, needs_text=True)
 
 
@@ -172,13 +177,15 @@ class _Reader:
             self.characters -= count_characters("".join(one.text or "" for one in dev))
         sizes = (f"{spoken_duration(part.seconds)} in {len(part):,} utterances" for part in (train, dev))
         log.info("train: %s; dev: %s, %s", *sizes, how)
-        return Split(train, dev, self.problems, self.characters, self._digest.hexdigest(), self._shares(train))
+        languages = tuple(sorted({group.language for group in self._groups if group.language}))
+        return Split(
+            train, dev, self.problems, self.characters, self._digest.hexdigest(), self._shares(train), languages
+        )
 
     def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
-        """From each corpus, so that none is held out whole."""
+        """From each corpus and language, so that none is held out whole."""
         share = min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / (table.seconds or 1))
-        corpus = np.array([group.corpus for group in self._groups], np.int32)[table.rows["group"]]
-        parts = [table.take(corpus == number) for number in range(len(self.config.train))]
+        parts = [table.take(table.rows["group"] == number) for number in range(len(self._groups))]
         if not (splits := [split_off(part, share * part.seconds) for part in parts if len(part) > 1]):
             raise UserError(f"{self._name}: one short utterance is too little to train on and to hold some out")
         trains, devs, ways = zip(*splits, strict=True)

@@ -1,7 +1,7 @@
 """`evaluate`: a model's error rates on transcribed audio."""
 
 import time
-from typing import Literal
+from typing import Literal, Unpack
 
 from ssl_asr.checkpoints.locate import locate
 from ssl_asr.checkpoints.native import Seen, load_seen
@@ -10,13 +10,21 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log
 from ssl_asr.data.corpus import common_language, fingerprints
 from ssl_asr.data.reading import read_corpus
+from ssl_asr.decoding.search import SearchOptions
 from ssl_asr.inference.sources import Source, utterance_sources
 from ssl_asr.metrics.scores import Evaluation, Reference, score
 from ssl_asr.workflows.load import load_folder
 from ssl_asr.workflows.sharding import join_processes, transcribe_together
 
 
-def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, precision: str = "auto") -> Evaluation:
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    language: str | None = None,
+    precision: str = "auto",
+    **search: Unpack[SearchOptions],
+) -> Evaluation:
     """Both sides pass through the model's normaliser. Every word of a file that cannot be read is a deletion."""
     corpus = read_corpus(data)
     if corpus.problems:
@@ -25,9 +33,9 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
     if not corpus.utterances:
         raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
     join_processes()
-    recogniser = load_folder(folder := locate(model), precision)
-    language = language or recogniser.normaliser.language or common_language(u.language for u in corpus.utterances)
-    normalise = recogniser.normaliser.changed(language=language)
+    recogniser = load_folder(folder := locate(model, language), precision, language, **search)
+    normaliser = recogniser.normaliser.changed(language=language) if language else recogniser.normaliser
+    normaliser = normaliser.for_language(common_language(one.language for one in corpus.utterances))
 
     started = time.perf_counter()
     sources = utterance_sources(corpus.utterances)
@@ -41,9 +49,11 @@ def evaluate(model: PathLike, data: PathLike, *, language: str | None = None, pr
         log.warning("the words of these %d files count as deletions:\n%s", len(failures), list_problems(failures))
     if corpus.problems:
         log.warning("these lines are left out:\n%s", list_problems(corpus.problems))
-    references = [Reference(normalise(one.text or ""), one.speaker, one.audio) for one in corpus.utterances]
+    references = [Reference(one.text or "", one.speaker, one.audio, one.language) for one in corpus.utterances]
+    named = [one.language == heard.language for one, heard in zip(references, transcripts, strict=True) if one.language]
     return Evaluation(
-        **dict(score(references, [normalise(transcript.text) for transcript in transcripts])),
+        **dict(score(references, [transcript.text for transcript in transcripts], normaliser)),
+        language_accuracy=100 * sum(named) / len(named) if named and recogniser.languages and not language else None,
         split=_role(sources, load_seen(folder)),
         audio_seconds=sum(transcript.seconds for transcript in transcripts),
         seconds=seconds,

@@ -1,32 +1,97 @@
 """The settings of `finetune`, and how they are chosen where nobody set them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from ssl_asr.core.errors import UserError
+from ssl_asr.decoding.search import Search
+from ssl_asr.encoders.context import DropoutConfig
+from ssl_asr.encoders.distortion import DistortionConfig
 from ssl_asr.encoders.encoder import EncoderConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.heads import HeadConfig
+from ssl_asr.heads.attending import AttendingConfig
 from ssl_asr.heads.ctc import CtcConfig
-from ssl_asr.models.finetuning import AugmentConfig
+from ssl_asr.heads.neck import NeckConfig
+from ssl_asr.models.finetuning import AugmentConfig, Rates
+from ssl_asr.models.model import ModelConfig
+from ssl_asr.models.tuning import Tuning
+from ssl_asr.text.normaliser import Normaliser
+from ssl_asr.text.vocabulary import UnitKind
 from ssl_asr.training.config import TrainingConfig
 
 # Runs that train on less audio than this are short of compute: they drop upper layers, and freeze lower ones.
 _SHORT_RUN_SECONDS = 10 * 3600
 _VERY_SHORT_RUN_SECONDS = 2 * 3600
+_LARGE_CORPUS_SECONDS = 20 * 3600  # from which a decoder gets its published size
+_PUBLISHED_DECODERS = {"hybrid": {"layers": 6, "feed_forward": 2048}, "gru": {"width": 1024, "attention_width": 256}}
 _WIDE_SPEEDS = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
 
 
 class FinetuneConfig(TrainingConfig):
     head: HeadConfig = CtcConfig()
+    search: Search = Search()  # stored with the model
+    units: UnitKind = "characters"
+    subwords: PositiveInt | None = None  # how many; by default as suits the text
     alphabet: str = ""  # characters to keep as letters, such as ' or :
+    keep_case: bool = False
+    keep_punctuation: bool = False
+    language_tags: bool = True  # where the data names several languages
     max_seconds: PositiveFloat = 60.0  # longer utterances are left out
+    tuning: Tuning = "full"
+    neck: NeckConfig = NeckConfig()
+    lora_rank: int = Field(16, gt=0, le=1024)
+    adapter_width: PositiveInt = 64  # for an encoder that has none
     keep_layers: PositiveInt | Literal["all", "best"] = "all"
     freeze_front_end: bool = False
     freeze_layers: NonNegativeInt = 0
+    layer_decay: float = Field(1.0, gt=0, le=1)
     head_fit_seconds: NonNegativeInt = 0  # of frozen features to which a new head is fitted first
     head_lr_scale: PositiveFloat = 1.0
+    decoder_lr: PositiveFloat = 2e-3  # of the neck, and of all the head but its CTC layer
     augment: AugmentConfig = AugmentConfig()
+
+    @property
+    def normaliser(self) -> Normaliser:
+        shared = self.model_dump(include={"language", "alphabet", "keep_case", "keep_punctuation"})
+        return Normaliser(**shared, verbatim=self.units == "tokens")
+
+    @property
+    def rates(self) -> Rates:
+        return Rates(self.head_lr_scale, self.decoder_lr / self.optimizer.lr, self.layer_decay)
+
+
+class Plan(NamedTuple):
+    """What the choices follow from. The last three are seconds of audio."""
+
+    encoder: EncoderConfig
+    pretrained: bool
+    new_head: bool
+    planned: float  # that the run will train on
+    train_seconds: float
+    update: float
+
+
+def require_sound(config: FinetuneConfig) -> None:
+    if config.tuning != "full" and config.source is None:
+        raise UserError(f"tuning: `{config.tuning}` would keep random weights; give --from")
+    if config.subwords and config.units not in ("bpe", "unigram"):
+        raise UserError("subwords: that is the size for --units bpe or unigram")
+
+
+def inherited_settings(source: ModelConfig) -> dict[str, Any]:
+    """A model that is fine-tuned further stays the kind of model that it is."""
+    settings = source.normaliser.model_dump(exclude={"verbatim"}) | {"neck": source.neck.model_dump()}
+    if source.head and source.vocabulary:
+        settings |= {"head.kind": source.head.kind, "units": source.vocabulary.kind}
+    return settings | ({} if source.neck.kind == "none" else {"tuning": "frozen"})
+
+
+def language_settings(named: set[str]) -> dict[str, Any]:
+    if len(named) > 1:
+        return {"language": None, "data.temperature": 2.0}
+    return {"language": min(named)} if named else {}
 
 
 def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_seconds: float) -> dict[str, Any]:
@@ -35,14 +100,13 @@ def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_se
     return {"batch": {"seconds": update if device == "cpu" else update / processes, "update_seconds": update}}
 
 
-def run_settings(
-    encoder: EncoderConfig, *, pretrained: bool, new_head: bool, planned: float, train_seconds: float, update: float
-) -> dict[str, Any]:
-    """`planned` is the audio that the run will train on, and `update` that of one update, in seconds."""
+def run_settings(plan: Plan) -> dict[str, Any]:
+    encoder, pretrained, new_head, planned, train_seconds, update = plan
     settings: dict[str, Any] = {
         "validation.max_seconds": round(min(1800, max(60, planned / 12))),
         "optimizer.lr": _learning_rate(encoder, pretrained, new_head, planned / update),
         "freeze_front_end": pretrained and isinstance(encoder.front_end, WaveformConfig),
+        "augment.non_speech_prob": 0.25,
     }
     if new_head and (pretrained or encoder.is_small):
         settings["head_fit_seconds"] = round(min(300, max(120, planned / 10)))
@@ -57,6 +121,43 @@ def run_settings(
         return settings
     settings["distortion"] = encoder.usual_distortion
     return settings | _regularisation(encoder, pretrained, min(1.0, epochs / 40))
+
+
+def head_settings(plan: Plan, kind: str) -> dict[str, Any]:
+    if kind == "ctc":
+        return {}
+    head: dict[str, Any] = {"subsample": max(1, plan.encoder.frames_in(0.04))}
+    if plan.planned < 10 * _SHORT_RUN_SECONDS:  # the encoder learns sooner from CTC than from a young network
+        head["ctc_weight"] = 0.6
+    elif plan.train_seconds >= _LARGE_CORPUS_SECONDS:
+        return {"head": head | _PUBLISHED_DECODERS.get(kind, {}), "decoder_lr": 5e-4}
+    return {"head": head}
+
+
+def kept_head_settings(source: ModelConfig) -> dict[str, Any]:
+    assert source.head is not None
+    slower = {} if source.head.kind == "ctc" and source.neck.kind == "none" else {"decoder_lr": 3e-4}
+    return {"head": source.head.model_dump(), **slower}
+
+
+def tuning_settings(config: FinetuneConfig, plan: Plan) -> dict[str, Any]:
+    """The few weights that learn in a frozen encoder, or on top of it, take a higher rate than its own would."""
+    if config.tuning == "full":
+        return {}
+    settings = {"optimizer.lr": 2e-3 if plan.new_head else 3e-4, "head_lr_scale": 2.0 if plan.new_head else 0.1}
+    if config.tuning == "frozen":  # its output is cached, for one speed and no dropout
+        return settings | {
+            "augment.speeds": [1.0],
+            "dropout": DropoutConfig().model_dump(),
+            "distortion": DistortionConfig().model_dump(),
+        }
+    return settings
+
+
+def search_settings(config: FinetuneConfig) -> dict[str, Any]:
+    if isinstance(config.head, AttendingConfig):
+        return {"search": {"beam": 5, "ctc_weight": 0.5 if config.head.ctc_weight else 0.0}}
+    return {"search.beam": 4} if config.head.kind == "transducer" else {}
 
 
 def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
 from ssl_asr.data.checks import accept
+from ssl_asr.data.corpus import common_language
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.mixing import sample_mixed
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.splits import cut_evenly, sample_seconds
-from ssl_asr.data.streaming import named_language
+from ssl_asr.data.streaming import named_languages
 from ssl_asr.data.table import Table
 from ssl_asr.models.interference import Interference
 from ssl_asr.models.model import Model, ModelConfig
@@ -132,10 +133,10 @@ def _noises(config: PretrainConfig, geometry: FrameGeometry) -> list[Tensor]:
 
 def _probe(session: Session[PretrainConfig], model: Model) -> Probe:
     config, geometry, path = session.config, model.encoder.geometry, session.config.probe.data or ""
-    normaliser = Normaliser(language=config.language or named_language(path))
+    normaliser = Normaliser(language=config.language or common_language(named_languages(path)))
     sample = sample_seconds(datasets.to_probe(path, config.data, geometry, normaliser), config.probe.max_seconds)
     batches = list(Loader(sample, geometry).one_pass(config.batch.seconds))
     if len(texts := [text for batch in batches for text in batch.texts]) < _FEWEST_PROBE_UTTERANCES:
         raise UserError(f"{path}: a probe needs {_FEWEST_PROBE_UTTERANCES} transcribed utterances or more")
     vocabulary = Vocabulary.of_characters(count_characters("".join(texts)))
-    return Probe(model.config, batches, vocabulary, vocabulary.labels(normaliser), config.precision, session.device)
+    return Probe(model.config, batches, vocabulary, vocabulary.speller(normaliser), config.precision, session.device)

@@ -18,21 +18,24 @@ def score(
     *,
     language: str | None = None,
     alphabet: str = "",
+    verbatim: bool = False,
 ) -> scores.Comparison:
     """Lines are matched by id where both files have ids, and otherwise by position.
 
-    With a `second` hypothesis, a paired bootstrap tells whether the two really differ.
+    With a `second` hypothesis, a paired bootstrap tells whether the two really differ. `verbatim` keeps case and
+    punctuation, as phones need.
     """
     said = read_transcripts(Path(reference))
     language = language or common_language(row.language for row in said.rows.values())
-    normalise = Normaliser(language=language, alphabet=alphabet)
-    references = [scores.Reference(normalise(row.text or ""), row.speaker, row.audio) for row in said.rows.values()]
-    if not any(one.text for one in references):
+    normaliser = Normaliser(language=language, alphabet=alphabet, verbatim=verbatim)
+    references = [scores.Reference(row.text or "", row.speaker, row.audio, row.language) for row in said.rows.values()]
+    if not any(normaliser(one.text) for one in references):
         raise UserError(f"{reference}: holds no words, so there is no error rate")
-    systems = [list(map(normalise, _matched(said, Path(path)))) for path in (hypothesis, second) if path is not None]
-    result = scores.Comparison(**dict(scores.score(references, systems[0])))
+    systems = [_matched(said, Path(path)) for path in (hypothesis, second) if path is not None]
+    result = scores.Comparison(**dict(scores.score(references, systems[0], normaliser)))
     if second is not None:
-        result.second, result.difference = scores.score(references, systems[1]), scores.compare(references, *systems)
+        result.second = scores.score(references, systems[1], normaliser)
+        result.difference = scores.compare(references, systems[0], systems[1], normaliser)
     return result
 
 

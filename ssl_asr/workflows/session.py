@@ -15,6 +15,7 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
 from ssl_asr.core.task import Batch
+from ssl_asr.data.checks import Splitter
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.sampling import Sampler
@@ -116,9 +117,9 @@ class Session(Generic[Config]):
         if self.config.source is None:
             return None
         started = time.monotonic()
-        folder = locate(self.config.source)
+        folder = locate(self.config.source, self.config.language)
         self.clock.add(started - time.monotonic())  # downloads are not on the clock
-        return load_model(folder)
+        return load_model(folder, self.config.language)
 
     def prepare(self, encoder: Encoder) -> Encoder:
         """Moves it to the device, and settles the precision and the kernels."""
@@ -166,10 +167,11 @@ class Session(Generic[Config]):
         min_frames: int = 1,
         crop_seconds: float | None = None,
         speeds: Sequence[float] = (1.0,),
+        units: Splitter = str,
     ) -> Data:
         geometry, dev = encoder.geometry, sample_seconds(split.dev, self.config.validation.max_seconds)
         sampler = Sampler(split.train, self.config.seed, geometry.stride, crop_seconds, speeds, split.shares)
-        return Data(sampler, Loader(split.train, geometry, min_frames), Loader(dev, geometry, min_frames))
+        return Data(sampler, Loader(split.train, geometry, min_frames, units), Loader(dev, geometry, min_frames))
 
     def train(
         self, task: ModelTask, split: Split, data: Data, seen: Callable[[], native.Seen] | None = None

@@ -11,8 +11,9 @@ import torch
 
 from ssl_asr.core.log import log, progress_bar
 from ssl_asr.core.machine import is_one_of_several
-from ssl_asr.inference.recogniser import Recogniser, Transcript
+from ssl_asr.inference.recogniser import Recogniser
 from ssl_asr.inference.sources import Source
+from ssl_asr.inference.transcript import Transcript
 
 _SOURCES_IN_A_ROUND = 256  # for each process
 

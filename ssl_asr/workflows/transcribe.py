@@ -6,14 +6,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, Unpack
 
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, atomically, require_unused
 from ssl_asr.core.log import log
 from ssl_asr.core.machine import is_main_process
-from ssl_asr.inference.recogniser import Array, Transcript
+from ssl_asr.decoding.search import SearchOptions
+from ssl_asr.inference.recogniser import Array
 from ssl_asr.inference.sources import sources_of
+from ssl_asr.inference.transcript import Transcript
 from ssl_asr.workflows.load import load
 from ssl_asr.workflows.sharding import join_processes, transcribe_together
 
@@ -24,7 +26,9 @@ def _as_text(transcript: Transcript, alone: bool) -> str:
 
 def _as_json(transcript: Transcript, alone: bool) -> str:
     line = {"id": transcript.id, "text": transcript.text, "words": [asdict(word) for word in transcript.words]}
-    return json.dumps(line | ({"error": transcript.error} if transcript.error else {}), ensure_ascii=False)
+    nbest = [asdict(one) for one in transcript.alternatives]
+    optional = {"language": transcript.language, "nbest": nbest, "error": transcript.error}
+    return json.dumps(line | {key: value for key, value in optional.items() if value}, ensure_ascii=False)
 
 
 _FORMATS: dict[str, Callable[[Transcript, bool], str]] = {"txt": _as_text, "jsonl": _as_json}
@@ -36,6 +40,8 @@ def transcribe(
     out: PathLike | TextIO | None = None,
     format: str | None = None,
     precision: str = "auto",
+    language: str | None = None,
+    **search: Unpack[SearchOptions],
 ) -> list[Transcript]:
     """A transcript for each file or array, and for each utterance of a folder or manifest.
 
@@ -43,7 +49,10 @@ def transcribe(
     suggests. A bad input gets an `error` and no words. If every input is bad, `UserError` is raised.
     """
     path = Path(out).expanduser() if isinstance(out, str | os.PathLike) else None
-    format = (format or ("jsonl" if path and path.suffix.lower() == ".jsonl" else "txt")).lower()
+    several = (search.get("nbest") or 1) > 1
+    format = (format or ("jsonl" if several or (path and path.suffix.lower() == ".jsonl") else "txt")).lower()
+    if several and format == "txt":
+        raise UserError("nbest: txt has room for one text; use --format jsonl")
     if format not in _FORMATS:
         raise UserError(f"format: expected {' or '.join(_FORMATS)}, not {format!r}")
     if path:
@@ -58,9 +67,8 @@ def transcribe(
             stream = stack.enter_context(
                 stack.enter_context(atomically(path)).open("w", encoding="utf-8", errors="replace")
             )
-        for transcript in transcribe_together(
-            load(model, precision=precision), sources, show_progress=path is not None
-        ):
+        recogniser = load(model, precision=precision, language=language, **search)
+        for transcript in transcribe_together(recogniser, sources, show_progress=path is not None):
             transcripts.append(transcript)
             if transcript.error and len(sources) > 1:
                 log.warning("%s", transcript.error)
