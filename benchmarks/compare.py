@@ -103,13 +103,12 @@ def compare_recognition(options, folder):
     header("recognition", *names, "command / best peer", "Python / best peer", "our whole command")
     wers = {}
     for title, manifest in manifests.items():
-        utterances, normalise = measured(read_corpus(manifest)).utterances, Normaliser()
+        utterances = measured(read_corpus(manifest)).utterances
         output, whole = python("-m", "ssl_asr", "evaluate", MODEL, manifest, "--json")
         results = [json.loads(output)]
         for script in [["work.py"], ["peer.py", "openvino"], ["peer.py", "transformers"]]:
             results.append(result := json.loads(python(HERE / script[0], *script[1:], manifest)[0]))
-            said = [Reference(normalise(one.text)) for one in utterances]
-            result["wer"] = score(said, list(map(normalise, result["texts"]))).wer
+            result["wer"] = score([Reference(one.text) for one in utterances], result["texts"], Normaliser()).wer
         speeds = [total_seconds(utterances) / result["seconds"] for result in results]
         ratios = [f"{speed / max(speeds[2:]):.2f}x" for speed in speeds[:2]]
         row(title, *(f"{speed:.1f}" for speed in speeds), *ratios, f"{whole:.0f} s")
