@@ -58,20 +58,30 @@ def decoding(utterances, folder):
         row(name, *(f"{speed:,.0f}" for speed in speeds), " / ".join(str(math.ceil(H100_SPEED / s)) for s in speeds))
 
 
-def watch(job, manifest, out, steps):
-    """Seconds until the first step is done, and the process's memory, in bytes, sampled from then on."""
-    option = "--audio" if job == "pretrain" else "--train"
-    call = [sys.executable, "-m", "ssl_asr", job, option, manifest, "--recipe", "tiny", "--steps", str(steps)]
-    started, first, sizes = time.perf_counter(), None, []
-    with subprocess.Popen([*call, "--out", out], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def memory_of(*arguments):
+    """Runs the command, and yields its present and peak memory in bytes as it goes.
+
+    `getrusage` would not do: a child's peak there starts at its parent's.
+    """
+    call = [sys.executable, "-m", "ssl_asr", *map(str, arguments)]
+    with subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            status = dict(line.split(":") for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
-            if "VmRSS" in status and (out / "metrics.jsonl").exists() and (out / "metrics.jsonl").stat().st_size:
-                first = first or time.perf_counter() - started
-                sizes.append([1024 * int(status[key].split()[0]) for key in ("VmRSS", "VmHWM")])
             time.sleep(0.1)
+            status = dict(line.split(":") for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+            if "VmRSS" in status:
+                yield [1024 * int(status[key].split()[0]) for key in ("VmRSS", "VmHWM")]
     if process.returncode:
         sys.exit(f"failed: {call}")
+
+
+def watch(job, manifest, out, steps):
+    """Seconds until the first step is done, and the process's memory from then on."""
+    option = "--audio" if job == "pretrain" else "--train"
+    started, first, sizes = time.perf_counter(), None, []
+    for size in memory_of(job, option, manifest, "--recipe", "tiny", "--steps", steps, "--out", out):
+        if (out / "metrics.jsonl").exists() and (out / "metrics.jsonl").stat().st_size:
+            first = first or time.perf_counter() - started
+            sizes.append(size)
     return first, np.array(sizes)
 
 
@@ -101,30 +111,25 @@ def manifests(utterances, folder):
 
 
 def peak_memory(*arguments):
-    """Of the whole command, and its seconds."""
-    started, call = time.perf_counter(), [sys.executable, "-m", "ssl_asr", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"failed: {call}")
-    return f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB", f"{time.perf_counter() - started:.0f} s"
+    return f"{max(peak for _, peak in memory_of(*arguments)) / 1e9:.2f} GB"
 
 
 def hours(utterances, folder):
     """`segment` on one recording, and a step of HuBERT after labelling. Below eight hours, audio would be cached."""
-    header("job", "audio", "peak memory", "whole command")
+    header("job", "audio", "peak memory")
     heard = (files.read(one.path, one.offset, one.duration) for one in utterances[:200])
     minutes = np.concatenate(list(heard))[: 30 * 60 * 16000]
     for count in (1, 10):
         with soundfile.SoundFile(path := folder / f"{count}.wav", "w", 16000, 1) as file:
             for _ in range(count):
                 file.write(minutes)
-        row("`segment`", f"{count / 2:g} h", *peak_memory("segment", path, "--out", folder / f"segments-{count}"))
+        row("`segment`", f"{count / 2:g} h", peak_memory("segment", path, "--out", folder / f"segments-{count}"))
     for count in (9, 90):
         (links := folder / f"links-{count}").mkdir()
         for number in range(2 * count):
             os.link(folder / "1.wav", links / f"{number}.wav")
         settings = f"planned_seconds={3600 * count}", "raw_from_seconds=1e9", "objective.layers=[0]", "--steps", 1
-        row("labelling", f"{count} h", *peak_memory("pretrain", "--audio", links, "--out", f"{links}-run", *settings))
+        row("labelling", f"{count} h", peak_memory("pretrain", "--audio", links, "--out", f"{links}-run", *settings))
 
 
 def main():
