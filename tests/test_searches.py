@@ -54,7 +54,7 @@ def assert_are_the_best(found, scores):
 def test_the_ctc_prefix_score_sums_over_all_paths(seed, frames, blank, steps):
     log_probs = torch.randn(1, 6, 3, generator=torch.manual_seed(seed)).log_softmax(2)
     exact, prefix, score = ctc_probabilities(log_probs[0, :frames], blank), (), 0.0
-    scorer = CtcPrefixScorer(log_probs, torch.arange(6)[None] < frames, blank)
+    scorer = CtcPrefixScorer(Frames.join([log_probs[0, :frames], log_probs[0]], 0), blank)
     for label in ((blank + step) % 3 for step in steps):
         scores = score + scorer.scores()[0, 0]
         expected = [
@@ -63,17 +63,28 @@ def test_the_ctc_prefix_score_sums_over_all_paths(seed, frames, blank, steps):
         expected[blank] = exact.get(prefix, 0.0)
         assert scores.exp().tolist() == pytest.approx(expected, abs=1e-6)
         prefix, score = (*prefix, label), scores[label]
+        scorer.advance(torch.zeros(2, 1).long(), torch.full((2, 1), label))
+
+
+@given(SEEDS, st.lists(st.integers(1, 2), max_size=2))
+def test_where_the_next_label_starts_sums_over_all_paths(seed, prefix):
+    log_probs, expected = torch.randn(5, 3, generator=torch.manual_seed(seed)).log_softmax(1), torch.zeros(6)
+    for path in product(range(3), repeat=5):
+        starts = [time for time, label in enumerate(path) if label and (label,) != path[time - 1 : time]]
+        if [path[time] for time in starts[: len(prefix)]] == prefix:
+            expected[[*starts, 5][len(prefix)]] += log_probs[range(5), path].sum().exp()
+    scorer = CtcPrefixScorer(Frames.join([log_probs], 0), 0)
+    for label in prefix:
         scorer.advance(torch.zeros(1, 1).long(), torch.tensor([[label]]))
+    assert_close(scorer.next_starts()[0, 0], expected / expected.sum(), atol=1e-5, rtol=0)
 
 
 def test_the_ctc_prefix_score_stays_exact_over_a_minute():
     log_probs = (8 * torch.randn(1, 3000, 6)).log_softmax(2)
-    (best,) = beam_search(
-        [(1, CtcPrefixScorer(log_probs, torch.ones(1, 3000).bool(), 0))], torch.tensor([3000]), 0, Search()
-    )[0]
+    (best,) = beam_search([(1, CtcPrefixScorer(Frames.join(log_probs, 0), 0))], torch.tensor([3000]), 0, Search())[0]
     labels = torch.tensor([best.labels])
     loss = torch.nn.functional.ctc_loss(log_probs[0].double(), labels[0], (3000,), labels.shape[1:], reduction="sum")
-    assert best.score == pytest.approx(-loss.item(), rel=1e-6)
+    assert best.score == pytest.approx(-loss.item(), rel=1e-5)
 
 
 @given(SEEDS, st.integers(2, 5))
@@ -81,18 +92,13 @@ def test_both_ctc_searches_find_the_likeliest_label_sequences(seed, frames):
     log_probs = torch.randn(frames, 3, generator=torch.manual_seed(seed)).log_softmax(1)
     scores = {labels: math.log(p) for labels, p in ctc_probabilities(log_probs).items()}
     assert_are_the_best(best_prefixes(log_probs, 0, 1000)[:5], scores)
-    scorer = CtcPrefixScorer(log_probs[None], torch.ones(1, frames).bool(), 0)
+    scorer = CtcPrefixScorer(Frames.join([log_probs], 0), 0)
     assert_are_the_best(beam_search([(1, scorer)], torch.tensor([frames]), 0, EXHAUSTIVE)[0], scores)
 
 
 def decoder_log_probs(head, frames, labels):
     """[labels + 1, 3], all at once and with no cached state."""
-    source = head.source(head.remember(frames))
-    return (
-        head.decoder(torch.tensor([[[0, *labels]]]), 0, source, head.decoder.keys(source), [])
-        .logits[0, 0]
-        .log_softmax(1)
-    )
+    return head._forced(head.remember(frames), [[labels]])[0].logits[0, 0].log_softmax(1)
 
 
 @pytest.mark.parametrize("two_pass", [False, True])

@@ -36,7 +36,7 @@ def beam_search(
     ended: list[list[Candidate]] = [[] for _ in range(count)]
     to_beat = torch.full_like(totals, -torch.inf)
     while True:
-        extended = totals[..., None] + sum(weight * scorer.scores() for weight, scorer in scorers)
+        extended = totals[..., None] + sum(weight * scorer.scores() for weight, scorer in scorers if weight)
         ending = extended[..., blank].clone()
         extended += torch.where(most_labels > prefixes.shape[2], search.length_bonus, -torch.inf)[:, None, None]
         extended[..., blank] = ending

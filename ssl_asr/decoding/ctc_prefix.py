@@ -1,9 +1,12 @@
 """CTC as a scorer for the beam search (Watanabe et al. 2017), with no loop over frames."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ssl_asr.core.frames import Frames
 from ssl_asr.decoding.beam import rows_of
 
 _NEVER = -1e4  # as a log-probability. Sums of it can still be subtracted, unlike infinity
@@ -12,38 +15,63 @@ _NEVER = -1e4  # as a log-probability. Sums of it can still be subtracted, unlik
 class CtcPrefixScorer:
     """A prefix scores the probability of all the label sequences that start with it.
 
-    For each number of frames, from none on, it keeps the log-probability that they spell the prefix: `spelled`
-    in any way, and `paused` with a blank last. Both are [utterances, beam, frames + 1].
+    For each number of frames, from none on, it keeps the log-probability that they spell the prefix: `sounding`
+    with its label last, and `paused` with a blank last. Both are [utterances, beam, frames + 1].
     """
 
-    def __init__(self, log_probs: Tensor, is_real: Tensor, blank: int) -> None:
-        """[utterances, frames, labels], and [utterances, frames]. Padding counts as sure blanks."""
-        padding = torch.where(torch.arange(log_probs.shape[2], device=log_probs.device) == blank, 0.0, _NEVER)
-        log_probs = torch.where(is_real[..., None], log_probs.clamp(min=_NEVER), padding).double()
-        self.blank, self.probabilities = blank, log_probs.mT.contiguous().exp()
-        self.held = F.pad(log_probs.mT.cumsum(2), (1, 0))  # [utterances, labels, frames + 1]: one label throughout
-        self.spelled = self.paused = self.held[:, blank, None]
-        self.last = torch.full(self.spelled.shape[:2], blank, device=log_probs.device)
-        self.so_far = log_probs.new_zeros(self.last.shape)
+    def __init__(self, log_probs: Frames, blank: int) -> None:
+        packing, values = log_probs.packing, log_probs.values.detach().clamp(min=_NEVER)
+        is_blank = torch.arange(values.shape[1], device=values.device) == blank
+        padded = torch.where(packing.is_real[..., None], packing.pad(values), _NEVER * ~is_blank)  # with sure blanks
+        self.log_probs, self.blank = padded.mT.contiguous(), blank  # [utterances, labels, frames]
+        self.any_label = padded.masked_fill(is_blank, -torch.inf).logsumexp(2)[:, None].double().exp()
+        self.last = torch.full((len(padded), 1), blank, device=values.device)
+        self.of_last = torch.zeros_like(self.any_label)  # the last label's probability at each frame
+        self.paused = self.blanks = _running_sums(self.log_probs[:, blank, None])
+        self.sounding = torch.full_like(self.paused, -torch.inf)
+
+    @cached_property
+    def _probabilities(self) -> Tensor:
+        return self.log_probs.double().exp().mT
+
+    def _scaled(self) -> tuple[Tensor, Tensor]:
+        """The probabilities of `sounding` and `paused`, over the largest of them."""
+        peak = torch.maximum(self.sounding.amax(2, keepdim=True), self.paused.amax(2, keepdim=True))
+        return (self.sounding - peak).exp(), (self.paused - peak).exp()
 
     def scores(self) -> Tensor:
         # The next label starts right after some frames that spell the prefix, and a repeated one after a blank.
-        peak = self.spelled.amax(2, keepdim=True).clamp(min=torch.finfo(torch.float64).min)
-        starts = (self.spelled[..., :-1] - peak).exp() @ self.probabilities.mT
-        repeats = ((self.paused[..., :-1] - peak).exp() * rows_of(self.probabilities, self.last)).sum(2)
-        self.extended = starts.scatter(2, self.last[..., None], repeats[..., None]).log() + peak
-        self.extended[..., self.blank] = self.spelled[..., -1]
-        return (self.extended - self.so_far[..., None]).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+        sounding, paused = self._scaled()
+        following = (sounding + paused)[..., :-1] @ self._probabilities
+        following.scatter_(2, self.last[..., None], (paused[..., :-1] * self.of_last).sum(2, keepdim=True))
+        following[..., self.blank] = sounding[..., -1] + paused[..., -1]
+        return _shares(following).log()
+
+    def next_starts(self) -> Tensor:
+        """[utterances, beam, frames + 1]: the chance that the next label starts at each frame, or at none."""
+        sounding, paused = self._scaled()
+        starts = paused[..., :-1] * self.any_label + sounding[..., :-1] * (self.any_label - self.of_last).clamp(min=0)
+        return _shares(torch.cat([starts, sounding[..., -1:] + paused[..., -1:]], dim=2)).float()
 
     def advance(self, parents: Tensor, labels: Tensor) -> None:
-        repeated = (rows_of(self.last, parents) == labels)[..., None]
-        before = torch.where(repeated, rows_of(self.paused, parents), rows_of(self.spelled, parents))
-        sounding = _entered_and_held(before, rows_of(self.held, labels))
-        self.paused = _entered_and_held(sounding, self.held[:, self.blank, None])
-        self.spelled = torch.logaddexp(sounding, self.paused)
-        self.so_far, self.last = rows_of(self.extended, parents).gather(2, labels[..., None])[..., 0], labels
+        repeated, own = (rows_of(self.last, parents) == labels)[..., None], rows_of(self.log_probs, labels).double()
+        before = (
+            rows_of(self.sounding, parents).masked_fill(repeated, -torch.inf).logaddexp(rows_of(self.paused, parents))
+        )
+        self.sounding = _entered_and_held(before, _running_sums(own))
+        self.paused = _entered_and_held(self.sounding, self.blanks)
+        self.last, self.of_last = labels, own.exp()
+
+
+def _running_sums(log_probs: Tensor) -> Tensor:
+    return F.pad(log_probs.double().cumsum(2), (1, 0))
 
 
 def _entered_and_held(before: Tensor, held: Tensor) -> Tensor:
-    """Sums over the frame at which a path leaves `before` for one label, which it then holds."""
+    """Sums over the frame at which a path leaves `before` for one label, whose running sums are `held`."""
     return F.pad((before - held)[..., :-1].logcumsumexp(2), (1, 0), value=-torch.inf) + held
+
+
+def _shares(weights: Tensor) -> Tensor:
+    """All zero for a prefix that CTC cannot spell."""
+    return (weights / weights.sum(2, keepdim=True)).nan_to_num(0.0)

@@ -1,8 +1,6 @@
 """CTC with an attention decoder (Watanabe et al. 2017): the loss and the searches that any such decoder gets."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,77 +14,67 @@ from ssl_asr.decoding.ctc import aligned, best_prefixes
 from ssl_asr.decoding.ctc_prefix import CtcPrefixScorer
 from ssl_asr.decoding.hypotheses import Candidate, Emission, Hypothesis
 from ssl_asr.decoding.search import Search
-from ssl_asr.encoders.attention import angles_at
 from ssl_asr.heads.branched import BranchedConfig, BranchedHead, Memory
+from ssl_asr.heads.decoder import Decoded, Decoder, Given, waves
 from ssl_asr.heads.interface import Labels
 from ssl_asr.text.vocabulary import Vocabulary
 
 _NO_LABEL = -1
-_SILENT_FRAME = 0.05  # the weight in attention of a frame with no label, beside 1 for a frame with one
+_LEAST_LIKELY = 1e-20  # no frame is ruled out
 
 
 class AttendingConfig(BranchedConfig):
     label_smoothing: Share = 0.1
 
 
-class Source(NamedTuple):
-    """What a decoder attends to.
+class Guide:
+    """Draws attention to the frames at which, by CTC, the label after a prefix starts (after Moritz et al. 2019).
 
-    CTC says about how many labels come before each frame, and attention is drawn to the frames whose count is that
-    of the label being spelled. An hour of transcripts is far too little to learn that alignment from.
+    An hour of transcripts is far too little to learn that alignment from. One more frame stands for the end; it
+    comes first, where no padding can move it.
     """
 
-    values: Tensor  # [utterances, frames, width]
-    salience: Tensor  # [utterances, frames], added to every score; minus infinity for padding
-    counts: Tensor | None  # [utterances, frames]
+    def __init__(self, memory: Memory, subsample: int, blank: int) -> None:
+        self.ctc, self.subsample = CtcPrefixScorer(memory.ctc, blank) if memory.ctc else None, subsample
+        self.padding = F.pad(torch.where(memory.packing.is_real, 0.0, -torch.inf), (1, 0))[:, None]
 
-    def bias(self, first: int, labels: int, slopes: Tensor) -> Tensor:
-        """[utterances, slopes, labels, frames]: to add to the scores of the labels from number `first` on."""
-        if self.counts is None:
-            return self.salience[:, None, None].expand(-1, len(slopes), labels, -1)
-        numbers = torch.arange(first, first + labels, device=slopes.device) + 0.5
-        return (
-            self.salience[:, None, None] - slopes[:, None, None] * (self.counts[:, None, None] - numbers[:, None]).abs()
-        )
+    def bias(self, beam: int) -> Tensor:
+        """[utterances, beam, frames + 1]"""
+        if self.ctc is None:
+            return self.padding.expand(-1, beam, -1)
+        starts, end = self.ctc.next_starts().tensor_split([-1], dim=2)
+        starts = F.pad(starts, (0, -starts.shape[2] % self.subsample)).unflatten(2, (-1, self.subsample)).sum(3)
+        return (torch.cat([end, starts], dim=2).add(_LEAST_LIKELY).log() + self.padding).expand(-1, beam, -1)
 
-
-class Decoded(NamedTuple):
-    logits: Tensor  # [utterances, beam, labels given, labels]
-    attention: Tensor  # [utterances, beam, labels given, frames]
-    state: list[Tensor]  # each [utterances, beam, ...]
-
-
-class Decoder(nn.Module, ABC):
-    """The blank stands for both the start and the end of a sentence."""
-
-    @abstractmethod
-    def keys(self, source: Source) -> list[Tensor]:
-        """What it needs of each utterance, whatever the labels."""
-
-    @abstractmethod
-    def forward(self, given: Tensor, first: int, source: Source, keys: list[Tensor], state: list[Tensor]) -> Decoded:
-        """`given` is [utterances, beam, labels]: all from the start with no `state`, or else the next one."""
-
-
-def waves(first: int, count: int, like: Tensor) -> Tensor:
-    """[count, width]: sinusoidal positions."""
-    angles = angles_at(torch.arange(first, first + count, device=like.device), like.shape[-1], 10_000)
-    return torch.cat([angles.sin(), angles.cos()], dim=1)[:, : like.shape[-1]]
+    def biases(self, labels: Tensor) -> Tensor:
+        """[utterances, beam, labels + 1, frames + 1]: before each of these labels, and after the last."""
+        beam = labels.shape[1]
+        biases, parents = [self.bias(beam)], labels.new_zeros(labels.shape[:2])
+        for column in labels.unbind(2):
+            if self.ctc:
+                self.ctc.advance(parents, column)
+            biases.append(self.bias(beam))
+            parents = torch.arange(beam, device=labels.device).expand_as(parents)
+        return torch.stack(biases, dim=2)
 
 
 class DecoderScorer:
-    def __init__(self, decoder: Decoder, source: Source, blank: int) -> None:
-        self.decoder, self.source, self.keys, self.length = decoder, source, decoder.keys(source), 0
-        self.decoded = decoder(torch.full_like(source.salience[:, :1, None], blank).long(), 0, source, self.keys, [])
+    """It runs only when asked for scores, by when the guide's CTC scorer has advanced too."""
+
+    def __init__(self, decoder: Decoder, keys: list[Tensor], guide: Guide, blank: int) -> None:
+        self.decoder, self.keys, self.guide, self.length = decoder, keys, guide, 0
+        self.last = torch.full_like(guide.padding[..., 0], blank, dtype=torch.long)
+        self.state: tuple[Tensor, ...] = ()
 
     def scores(self) -> Tensor:
-        log_probs: Tensor = self.decoded.logits[:, :, 0].log_softmax(-1)
-        return log_probs
+        given = Given(self.last[..., None], self.guide.bias(self.last.shape[1])[:, :, None], self.length, self.state)
+        decoded: Decoded = self.decoder(given, self.keys)
+        self.state = decoded.state
+        return decoded.logits[:, :, 0].log_softmax(-1)
 
     def advance(self, parents: Tensor, labels: Tensor) -> None:
-        self.length += 1
-        state = [rows_of(part, parents) for part in self.decoded.state]
-        self.decoded = self.decoder(labels[..., None], self.length, self.source, self.keys, state)
+        self.last, self.length = labels, self.length + 1
+        self.state = tuple(rows_of(part, parents) for part in self.state)
 
 
 class AttendingHead(BranchedHead):
@@ -95,16 +83,12 @@ class AttendingHead(BranchedHead):
     def __init__(self, config: AttendingConfig, width: int, vocabulary: Vocabulary, decoder: Decoder) -> None:
         super().__init__(config, width, vocabulary)
         self.decoder = decoder
-        self.ending = nn.Parameter(torch.randn(config.width)) if self.ctc else None  # marks CTC's last label
+        self.ending = nn.Parameter(torch.randn(config.width))
 
-    def source(self, memory: Memory) -> Source:
-        values, padding = memory.values, torch.where(memory.packing.is_real, 0.0, -torch.inf)
-        if memory.ctc is None or self.ending is None:
-            return Source(values + waves(0, values.shape[1], values), padding, None)
-        starts = self.onsets(memory.ctc).sum(2)
-        counts = starts.cumsum(1) - starts / 2
-        nearness = (counts - starts.sum(1, keepdim=True)).exp()
-        return Source(values + nearness[..., None] * self.ending, padding + (starts + _SILENT_FRAME).log(), counts)
+    def _listen(self, memory: Memory) -> tuple[list[Tensor], Guide]:
+        values = memory.values if memory.ctc else memory.values + waves(0, memory.packing.longest, memory.values)
+        keys = self.decoder.keys(torch.cat([self.ending.expand(len(values), 1, -1), values], dim=1))
+        return keys, Guide(memory, self.config.subsample, self.blank)
 
     def own_loss(self, memory: Memory, labels: Labels) -> Tensor:
         decoded, targets = self._forced(memory, [[one] for one in labels])
@@ -120,9 +104,9 @@ class AttendingHead(BranchedHead):
         for rows, beam in zip(padded, beams, strict=True):
             for row, labels in zip(rows, beam, strict=False):
                 row[: len(labels) + 1] = [*labels, self.blank]
-        targets, source = memory.packing.send(padded), self.source(memory)
-        given = F.pad(targets[..., :-1].clamp(min=0), (1, 0), value=self.blank)
-        return self.decoder(given, 0, source, self.decoder.keys(source), []), targets
+        targets, (keys, guide) = memory.packing.send(padded), self._listen(memory)
+        before = targets[..., :-1].clamp(min=0)
+        return self.decoder(Given(F.pad(before, (1, 0), value=self.blank), guide.biases(before)), keys), targets
 
     def search_fault(self, search: Search) -> str | None:
         if self.ctc is None and (search.two_pass or search.ctc_weight):
@@ -138,14 +122,9 @@ class AttendingHead(BranchedHead):
         return [[aligned(log_probs, one, self.blank) for one in best] for log_probs, best in each]
 
     def _searched(self, memory: Memory, frames: Frames, search: Search) -> list[list[Candidate]]:
-        scorers: list[tuple[float, Scorer]] = []
-        packing = frames.packing
-        if search.ctc_weight < 1:
-            scorers.append((1 - search.ctc_weight, DecoderScorer(self.decoder, self.source(memory), self.blank)))
-        if search.ctc_weight and memory.ctc:
-            scorers.append(
-                (search.ctc_weight, CtcPrefixScorer(packing.pad(memory.ctc.values), packing.is_real, self.blank))
-            )
+        (keys, guide), packing = self._listen(memory), frames.packing
+        scorers: list[tuple[float, Scorer]] = [(search.ctc_weight, guide.ctc)] if guide.ctc else []
+        scorers.append((1 - search.ctc_weight, DecoderScorer(self.decoder, keys, guide, self.blank)))
         return beam_search(scorers, packing.send(np.array(packing.lengths)), self.blank, search)
 
     def _rescored(self, memory: Memory, search: Search) -> list[list[Candidate]]:
@@ -162,7 +141,7 @@ class AttendingHead(BranchedHead):
 
     def _timed_by_attention(self, memory: Memory, found: list[list[Candidate]]) -> list[list[Hypothesis]]:
         decoded, targets = self._forced(memory, [[one.labels for one in best] for best in found])
-        peaks = decoded.attention.argmax(3).cummax(2).values.tolist()
+        peaks = decoded.attention[..., 1:].argmax(3).cummax(2).values.tolist()
         probabilities = _log_probs_of(decoded, targets).exp().tolist()
 
         def timed(one: Candidate, starts: list[int], chances: list[float]) -> Hypothesis:

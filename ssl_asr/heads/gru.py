@@ -7,12 +7,11 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from ssl_asr.heads.attending import AttendingConfig, AttendingHead, Decoded, Decoder, Source
+from ssl_asr.heads.attending import AttendingConfig, AttendingHead
 from ssl_asr.heads.branched import zero_output
+from ssl_asr.heads.decoder import Decoded, Decoder, Given
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
-
-_SLOPE = 0.5  # how fast attention's score falls with each label of distance from CTC's count
 
 
 class GruConfig(AttendingConfig):
@@ -40,28 +39,28 @@ class GruDecoder(Decoder):
         self.mix = nn.Linear(3 * width, width)
         self.output = zero_output(width, labels)
 
-    def keys(self, source: Source) -> list[Tensor]:
-        return [self.key(source.values)[:, None]]
+    def keys(self, frames: Tensor) -> list[Tensor]:
+        return [self.key(frames)[:, None], frames]
 
-    def forward(self, given: Tensor, first: int, source: Source, keys: list[Tensor], state: list[Tensor]) -> Decoded:
-        beams, reach, rate = given.shape[:2], self.config.reach, self.config.dropout * self.training
-        labels = dropout(self.embedding(given), rate)
-        hidden, context, history, attention = state or self._start(labels, source)
+    def forward(self, given: Given, keys: list[Tensor]) -> Decoded:
+        beams, reach, rate = given.labels.shape[:2], self.config.reach, self.config.dropout * self.training
+        (projected, frames), labels, steps = keys, dropout(self.embedding(given.labels), rate), []
+        hidden, context, history, attention = given.state or _start(labels, frames.shape[1])
         if self.history:
             labels = self.history(labels.flatten(0, 1), history.flatten(0, 1)[None].contiguous())[0].unflatten(0, beams)
             history = labels[:, :, -1]
-        biases, steps = source.bias(first, given.shape[2], source.salience.new_full((1,), _SLOPE)), []
-        for label, bias in zip(labels.unbind(2), biases.unbind(2), strict=True):
+        for label, bias in zip(labels.unbind(2), given.bias.unbind(2), strict=True):
             hidden = self.cell(torch.cat([label, context], 2).flatten(0, 1), hidden.flatten(0, 1)).unflatten(0, beams)
             nearby = F.pad(attention, (reach, reach)).unfold(2, 2 * reach + 1, 1)
-            energies = self.energy((self.location(nearby) + keys[0] + self.query(hidden)[:, :, None]).tanh())
+            energies = self.energy((self.location(nearby) + projected + self.query(hidden)[:, :, None]).tanh())
             attention = (energies[..., 0] + bias).softmax(2)
-            context = attention @ source.values
+            context = attention @ frames
             steps.append((hidden, context, attention))
         hiddens, contexts, attentions = (torch.stack(part, 2) for part in zip(*steps, strict=True))
         mixed = dropout(F.gelu(self.mix(torch.cat([hiddens, contexts, labels], 3))), rate)
-        return Decoded(self.output(mixed), attentions.detach(), [hidden, context, history, attention])
+        return Decoded(self.output(mixed), attentions.detach(), (hidden, context, history, attention))
 
-    def _start(self, labels: Tensor, source: Source) -> list[Tensor]:
-        zeros = torch.zeros_like(labels[:, :, 0])
-        return [zeros, zeros, zeros, F.pad(torch.ones_like(zeros[..., :1]), (0, source.values.shape[1] - 1))]
+
+def _start(labels: Tensor, frames: int) -> tuple[Tensor, ...]:
+    zeros = torch.zeros_like(labels[:, :, 0])
+    return zeros, zeros, zeros, F.pad(torch.ones_like(zeros[..., :1]), (0, frames - 1))

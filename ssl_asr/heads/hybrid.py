@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ssl_asr.heads.attending import AttendingConfig, AttendingHead, Decoded, Decoder, Source, waves
+from ssl_asr.heads.attending import AttendingConfig, AttendingHead
 from ssl_asr.heads.branched import zero_output
+from ssl_asr.heads.decoder import Decoded, Decoder, Given, waves
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
 
@@ -41,9 +42,9 @@ class _Layer(nn.Module):
         expand, contract = nn.Linear(width, config.feed_forward), nn.Linear(config.feed_forward, width)
         self.feed_forward = nn.Sequential(nn.LayerNorm(width), expand, nn.ReLU(), contract)
 
-    def keys(self, source: Source) -> Tensor:
+    def keys(self, frames: Tensor) -> Tensor:
         """[2, utterances, heads, frames, head width]"""
-        both: Tensor = self.key_value(source.values).unflatten(2, (2, self.config.heads, -1))
+        both: Tensor = self.key_value(frames).unflatten(2, (2, self.config.heads, -1))
         return both.permute(2, 0, 3, 1, 4).contiguous()
 
     def forward(self, x: Tensor, keys: Tensor, bias: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,7 +59,7 @@ class _Layer(nn.Module):
         # A whole beam queries together, so an utterance's keys are never copied.
         query = self.query(x).flatten(1, 2).unflatten(2, (heads, -1)).transpose(1, 2)
         scores = (query * query.shape[-1] ** -0.5 @ keys[0].mT).unflatten(2, x.shape[1:3])
-        attention = (scores + bias[:, :, None]).softmax(-1)  # [utterances, heads, beam, labels, frames]
+        attention = (scores + bias).softmax(-1)  # [utterances, heads, beam, labels, frames]
         x = x + dropout(self.output((attention.flatten(2, 3) @ keys[1]).transpose(1, 2).reshape(x.shape)), rate)
         return x + dropout(self.feed_forward(x), rate), attention, present
 
@@ -72,15 +73,15 @@ class TransformerDecoder(Decoder):
         self.norm = nn.LayerNorm(config.width)
         self.output = zero_output(config.width, labels)
 
-    def keys(self, source: Source) -> list[Tensor]:
-        return [layer.keys(source) for layer in self.layers if isinstance(layer, _Layer)]
+    def keys(self, frames: Tensor) -> list[Tensor]:
+        return [layer.keys(frames) for layer in self.layers if isinstance(layer, _Layer)]
 
-    def forward(self, given: Tensor, first: int, source: Source, keys: list[Tensor], state: list[Tensor]) -> Decoded:
-        x = self.embedding(given)
-        x = dropout(x + waves(first, given.shape[2], x), self.config.dropout * self.training)
-        slopes = torch.logspace(1, -2, self.config.heads, base=2, device=x.device)  # from one label to several
-        bias, present = source.bias(first, given.shape[2], slopes), []
+    def forward(self, given: Given, keys: list[Tensor]) -> Decoded:
+        x, present = self.embedding(given.labels), []
+        x = dropout(x + waves(given.first, x.shape[2], x), self.config.dropout * self.training)
+        # The first head keeps to the bias, and the last looks about.
+        bias = given.bias[:, None] * torch.logspace(0, -2, self.config.heads, base=2, device=x.device).view(-1, 1, 1, 1)
         for number, layer in enumerate(self.layers):
-            x, attention, cache = layer(x, keys[number], bias, state[number] if state else None)
+            x, attention, cache = layer(x, keys[number], bias, given.state[number] if given.state else None)
             present.append(cache)
-        return Decoded(self.output(self.norm(x)), attention.detach().mean(1), present)
+        return Decoded(self.output(self.norm(x)), attention.detach().mean(1), tuple(present))
