@@ -99,6 +99,13 @@ def test_a_batch_decodes_as_its_utterances_do_alone(kind, search):
         assert best[0].emissions == sorted(best[0].emissions, key=lambda e: e.start) != []
 
 
+@pytest.mark.parametrize("kind", HEADS + WITHOUT_CTC)
+def test_a_diverged_encoder_gives_a_bad_score_and_no_endless_search(kind):
+    task = task_for(kind).eval()
+    task.model.encoder.projection.bias.data[0] = torch.inf
+    assert task.validate(batch_of(TEXTS))["wer"].total >= 500
+
+
 @pytest.mark.parametrize("kind", HEADS)
 def test_a_head_learns_from_a_clip_with_no_words(kind):
     task, batch = task_for(kind), batch_of(["ab", "_"])

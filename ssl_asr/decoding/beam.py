@@ -49,9 +49,9 @@ def beam_search(
             if len(best) == search.nbest:
                 to_beat[utterance] = best[-1].score
         # Only a length bonus could still lift a prefix that has fallen behind the ones that have ended.
-        done = (labels == blank) | (totals <= to_beat)
+        done = (labels == blank) | ~(totals > to_beat)
         if done.all():
-            return ended
+            return [best or [Candidate([], -torch.inf)] for best in ended]
         totals = totals.masked_fill(done, -torch.inf)
         prefixes = torch.cat([prefixes, labels[..., None]], dim=2)
         for _, scorer in scorers:

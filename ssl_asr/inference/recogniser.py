@@ -170,7 +170,9 @@ class Recogniser:
         waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
         with autocast(self._computing_in, self.device):
             frames = self.model.read(self.encoder.encode(waveforms))
-        for piece, found in zip(pieces, self.model.recognise(frames, self.search, self._language), strict=True):
+        # Several hypotheses may spell one text, so n-best draws on the whole beam.
+        search = self.search.changed(nbest=self.search.width) if self.search.nbest > 1 else self.search
+        for piece, found in zip(pieces, self.model.recognise(frames, search, self._language), strict=True):
             spelled = (
                 to_words(one, self.vocabulary, frames.stride / SAMPLE_RATE, piece.offset) for one in found.hypotheses
             )

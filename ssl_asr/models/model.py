@@ -97,7 +97,7 @@ class Model(nn.Module):
         assert self.head is not None
         languages = [language] * len(frames.packing.lengths)
         with torch.autocast(frames.values.device.type, enabled=False):
-            frames = frames.with_values(frames.values.float())
+            frames = frames.with_values(frames.values.float().nan_to_num(0, 0, 0))  # a diverging run still validates
             if self.tagger:
                 frames, tags, _ = self.tagger(frames, languages)
                 languages = [self.config.languages[tag] for tag in tags.tolist()]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.mixing import sample_mixed
+from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.features import Features
 from ssl_asr.models.model import Model, ModelConfig
 from ssl_asr.models.tuning import ensure_adapters
@@ -26,40 +28,27 @@ from ssl_asr.workflows.session import Session
 _STRAY_SHARE = 0.005
 _SUBWORD_SAMPLE_SECONDS = 100 * 3600
 
+_Kept = Literal["head", "CTC layer"] | None
+
 
 def new_model(session: Session[FinetuneConfig], source: Model | None, features: Features, split: Split) -> Model:
-    encoder, config = features.encoder, session.config
-    known = _source_vocabulary(source, config, split)
-    vocabulary = known or _new_vocabulary(config, split)
-    # A head is of use only on the frames that it has learned to read.
-    kept = source if known and source and source.config.neck.kind == config.neck.kind else None
-    same_kind = kept is not None and kept.config.head is not None and kept.config.head.kind == config.head.kind
-    kept = kept if same_kind or (kept and kept.ctc) else None
-
-    batch = settings.batch_settings(
-        encoder.config, session.device.type, session.accelerator.num_processes, split.train.seconds
-    )
-    update = session.choose(batch).batch.update_seconds
-    planned = session.planned_audio(encoder)
-    plan = settings.Plan(encoder.config, bool(source), not kept, planned, split.train.seconds, update)
-    session.choose(settings.run_settings(plan) | settings.head_settings(plan, config.head.kind))
-    config = session.choose(settings.kept_head_settings(kept.config) if kept and same_kind else {})
-    config = session.choose({"keep_layers": "all", "head_fit_seconds": 0} if config.neck.kind != "none" else {})
-    if isinstance(config.keep_layers, int):
-        encoder.keep_lower_layers(min(config.keep_layers, encoder.config.layers))
+    encoder, known = features.encoder, _source_vocabulary(source, session.config, split)
+    vocabulary = known or _new_vocabulary(session.config, split)
+    kept = _kept_part(source, session.config) if source and known else None
+    plan = _choose_plan(session, source, kept, encoder, split.train.seconds)
+    if isinstance(layers := session.config.keep_layers, int):
+        encoder.keep_lower_layers(min(layers, encoder.config.layers))
 
     fitted = None
     if kept:
-        what = "head" if same_kind else "CTC layer"
-        log.info("keeping the %s of %s, whose alphabet is that of the transcripts", what, config.source)
+        log.info("keeping the %s of %s, whose alphabet is that of the transcripts", kept, session.config.source)
     else:
         shown = ("" if vocabulary.kind == "characters" else "|").join(vocabulary.tokens[1:121])
         log.info("a new head over %d labels: %s", len(vocabulary.tokens) - 1, shown)
-        if config.head_fit_seconds:
+        if session.config.head_fit_seconds:
             fitted = _fit_head(session, features, vocabulary, split)
-            session.choose(settings.hurried_settings(encoder.config, planned))
-    session.choose(settings.tuning_settings(session.config, plan))
-    config = session.choose(settings.search_settings(session.config))
+            session.choose(settings.hurried_settings(encoder.config, plan.planned))
+    config = session.choose(settings.tuning_settings(session.config, plan) | settings.search_settings(session.config))
     if config.tuning == "adapters":
         ensure_adapters(encoder, config.adapter_width)
 
@@ -68,8 +57,32 @@ def new_model(session: Session[FinetuneConfig], source: Model | None, features: 
         raise UserError(f"search: {fault}")
     if fitted and model.ctc:
         model.ctc.load_state_dict(fitted)
-    _carry_over(source, model, kept is not None, same_kind)
+    if source:
+        _carry_over(source, model, kept)
     return model
+
+
+def _kept_part(source: Model, config: FinetuneConfig) -> _Kept:
+    """A head is of use only on the frames that it has learned to read."""
+    if source.config.head is None or source.config.neck.kind != config.neck.kind:
+        return None
+    return "head" if source.config.head.kind == config.head.kind else "CTC layer" if source.ctc else None
+
+
+def _choose_plan(
+    session: Session[FinetuneConfig], source: Model | None, kept: _Kept, encoder: Encoder, seconds: float
+) -> settings.Plan:
+    batch = settings.batch_settings(encoder.config, session.device.type, session.accelerator.num_processes, seconds)
+    update = session.choose(batch).batch.update_seconds
+    plan = settings.Plan(encoder.config, bool(source), not kept, session.planned_audio(encoder), seconds, update)
+    session.choose(settings.run_settings(plan) | settings.head_settings(plan, session.config.head.kind))
+    if source and kept == "head":
+        session.choose(settings.kept_head_settings(source.config))
+    if (
+        session.config.neck.kind != "none"
+    ):  # it weighs the layers itself, and nothing can be fitted to its random output
+        session.choose({"keep_layers": "all", "head_fit_seconds": 0})
+    return plan
 
 
 def _described(config: FinetuneConfig, features: Features, vocabulary: Vocabulary, split: Split) -> ModelConfig:
@@ -114,14 +127,13 @@ def _new_vocabulary(config: FinetuneConfig, split: Split) -> Vocabulary:
     return Vocabulary.of_subwords(config.units, train_subwords(texts, split.characters, config.units, size))
 
 
-def _carry_over(source: Model | None, model: Model, keeps_head: bool, same_kind: bool) -> None:
-    if source is None:
-        return
+def _carry_over(source: Model, model: Model, kept: _Kept) -> None:
+    """Copies each weight that has its like in the new model."""
     pairs = [
         (source.neck, model.neck, source.config.neck.kind == model.config.neck.kind),
-        (source.tagger, model.tagger, keeps_head and source.config.languages == model.config.languages),
-        (source.head, model.head, same_kind),
-        (source.ctc, model.ctc, keeps_head),
+        (source.tagger, model.tagger, kept and source.config.languages == model.config.languages),
+        (source.head, model.head, kept == "head"),
+        (source.ctc, model.ctc, kept),
     ]
     labels = [len(one.config.vocabulary.tokens) if one.config.vocabulary else 0 for one in (source, model)]
     for old, new, fits in pairs:

@@ -171,7 +171,7 @@ class Session(Generic[Config]):
     ) -> Data:
         geometry, dev = encoder.geometry, sample_seconds(split.dev, self.config.validation.max_seconds)
         sampler = Sampler(split.train, self.config.seed, geometry.stride, crop_seconds, speeds, split.shares)
-        return Data(sampler, Loader(split.train, geometry, min_frames, units), Loader(dev, geometry, min_frames))
+        return Data(sampler, Loader(split.train, geometry, min_frames, units), Loader(dev, geometry, min_frames, units))
 
     def train(
         self, task: ModelTask, split: Split, data: Data, seen: Callable[[], native.Seen] | None = None
