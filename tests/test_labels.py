@@ -88,6 +88,7 @@ def in_language(corpus, folder, language):
 
 def test_one_model_names_and_transcribes_two_languages(trained, corpus, unseen, tmp_path, cli):
     rows = in_language(corpus, tmp_path, "lo") + in_language(corpus, tmp_path, "hi")[:15]
+    rows[1]["language"] = "LO "
     train, run = write_manifest(tmp_path / "train.jsonl", rows), tmp_path / "run"
     test = write_manifest(
         tmp_path / "test.jsonl", in_language(unseen, tmp_path, "lo") + in_language(unseen, tmp_path, "hi")
@@ -99,7 +100,7 @@ def test_one_model_names_and_transcribes_two_languages(trained, corpus, unseen, 
     assert result.language_accuracy >= 95
     assert max(result.languages["lo"].cer, result.languages["hi"].cer) < 15
     call = "transcribe", run, rows[0]["audio"], "--format", "jsonl"
-    assert [json.loads(cli(*call, *given).out)["language"] for given in ([], ["--language", "hi"])] == ["lo", "hi"]
+    assert [json.loads(cli(*call, *given).out)["language"] for given in ([], ["--language", "HI"])] == ["lo", "hi"]
     with pytest.raises(UserError, match="knows hi, lo, and not 'en'"):
         ssl_asr.load(run, language="en")
     untagged = ssl_asr.finetune(train, tmp_path / "untagged", steps=1, overrides=SMALL | {"language_tags": False})

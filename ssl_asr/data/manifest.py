@@ -5,9 +5,17 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    PositiveFloat,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import from_json
 
 from ssl_asr.config.settings import explain
@@ -25,7 +33,7 @@ class Row(BaseModel):
     id: str | None = None
     text: str | None = None
     speaker: str | None = None
-    language: str | None = None
+    language: Annotated[str, StringConstraints(to_lower=True)] | None = None  # or `EN` would be another
     start: NonNegativeFloat | None = None
     duration: PositiveFloat | None = None
 

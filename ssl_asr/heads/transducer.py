@@ -1,5 +1,6 @@
 """The RNN transducer (Graves 2012), with a predictor that sees only the last labels (Ghodsi et al. 2020)."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -68,34 +69,27 @@ class TransducerHead(BranchedHead):
         from torchaudio.functional import rnnt_loss  # slow to import
 
         packing, sizes = memory.packing, list(map(len, labels))
-        breadth = self.config.width + self.output.out_features
-        recompute = np.dot(packing.lengths, sizes) * breadth > _VALUES_KEPT
+        recompute = bool(np.dot(packing.lengths, sizes) * (heard := self.heard(memory)).shape[2] > _VALUES_KEPT)
         lattices = []
-        for frames, length, own in zip(self.heard(memory), packing.lengths, labels, strict=True):
-            padded = packing.send(np.array([self.blank] * self.config.context + [*own, self.blank]))
-            predicted = self.predicted(padded[:-1].unfold(0, self.config.context, 1))
-            ways_on = F.pad(padded[self.config.context :, None], (1, 0), value=self.blank)
-            blocks = frames[:length].split(
-                1 + _VALUES_IN_A_BLOCK.get(frames.device.type, 0) // (len(ways_on) * breadth)
-            )
-            parts = (
-                checkpoint(self._ways_on, block, predicted, ways_on, use_reentrant=False)
-                if recompute
-                else self._ways_on(block, predicted, ways_on)
-                for block in blocks
-            )
-            lattices.append(
-                F.pad(torch.cat(list(parts)), (0, 0, 0, max(sizes) - len(own), 0, packing.longest - length))
-            )
-        # The lattice has two ways on from each node, whatever the vocabulary: the blank, and the next label.
-        numbers = (
-            packing.send(np.array(x, np.int32)) for x in (np.ones((len(sizes), max(sizes))), packing.lengths, sizes)
-        )
+        for frames, length, own in zip(heard, packing.lengths, labels, strict=True):
+            lattice = self._lattice(frames[:length], packing.send(np.array(own, np.int64)), recompute)
+            lattices.append(F.pad(lattice, (0, 0, 0, max(sizes) - len(own), 0, packing.longest - length)))
+        # To the loss, the vocabulary is a lattice's two ways on: 0 is the blank, and 1 is always the next label.
+        ones = np.ones((len(sizes), max(sizes)))
+        numbers = (packing.send(np.array(part, np.int32)) for part in (ones, packing.lengths, sizes))
         total: Tensor = rnnt_loss(torch.stack(lattices), *numbers, blank=0, reduction="sum", fused_log_softmax=False)
         return total
 
+    def _lattice(self, heard: Tensor, labels: Tensor, recompute: bool) -> Tensor:
+        """[frames, labels + 1, 2]: at each node, the log-probabilities of the blank and of the next label."""
+        context = self.config.context
+        predicted = self.predicted(F.pad(labels, (context, 0), value=self.blank).unfold(0, context, 1))
+        ways_on = F.pad(labels[:, None], (1, 0, 0, 1), value=self.blank)
+        blocks = heard.split(1 + _VALUES_IN_A_BLOCK[heard.device.type] // (len(ways_on) * heard.shape[1]))
+        compute = partial(checkpoint, self._ways_on, use_reentrant=False) if recompute else self._ways_on
+        return torch.cat([compute(block, predicted, ways_on) for block in blocks])
+
     def _ways_on(self, frames: Tensor, predicted: Tensor, labels: Tensor) -> Tensor:
-        """[frames, labels so far, 2]"""
         return self.joint(frames[:, None], predicted).gather(2, labels.expand(len(frames), -1, -1))
 
     def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
@@ -105,8 +99,7 @@ class TransducerHead(BranchedHead):
         def predict(frame: int, last_labels: Tensor) -> Tensor:
             return self.joint(heard[:, frame, None], self.predicted(last_labels))
 
-        start, lengths = (
-            packing.send(np.array(part)) for part in ([self.blank] * self.config.context, packing.lengths)
-        )
+        lengths = packing.send(np.array(packing.lengths))
+        start = lengths.new_full((self.config.context,), self.blank)
         found = transducer_search(predict, start, lengths, self.blank, self.config.labels_per_frame, search)
         return self.in_encoder_frames(found, frames)

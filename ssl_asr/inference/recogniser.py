@@ -61,9 +61,9 @@ class Recogniser:
         if fault := model.head.search_fault(self.search):
             raise UserError(fault)
         self.languages = model.config.languages
-        if language and self.languages and language not in self.languages:
+        if language and self.languages and language.lower() not in self.languages:
             raise UserError(f"language: the model knows {', '.join(self.languages)}, and not {language!r}")
-        self._language = language if self.languages else None
+        self._language = language.lower() if language and self.languages else None
         steady_memory()
         self.device = default_device()
         self.model, self.encoder = model.to(self.device).eval().requires_grad_(False), model.encoder
