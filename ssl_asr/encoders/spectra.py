@@ -16,7 +16,6 @@ from ssl_asr.encoders.signal import Signal
 SPECTRUM = FrameGeometry(window=400, stride=160)
 _FFT_SIZE = 512
 _CEPSTRA, _CEPSTRAL_BANDS = 13, 64
-CEPSTRAL_WIDTH = 3 * _CEPSTRA
 
 
 def mel_corners(bands: int) -> NDArray[np.floating]:

@@ -21,7 +21,7 @@ from ssl_asr.training.config import TrainingConfig
 _ITERATE_FROM_SECONDS = 20 * 3600  # of training audio; sooner, no layer gives better units than cepstra
 _FOR_SMALL: dict[str, dict[str, Any]] = {
     "hubert": {"mask_prob": 0.65, "unmasked_weight": 0.05},
-    "bestrq": {"codes": 512, "unmasked_weight": 0.05},
+    "bestrq": {"codes": 512, "stack": 8, "unmasked_weight": 0.05},
     # At 0.1, so small a model uses a twelfth of its codes.
     "contrastive": {"negatives": 50, "diversity_weight": 1.0, "projection": 128, "quantiser": {"code_width": 64}},
 }
@@ -106,7 +106,7 @@ def to_continue(source: Model, config: PretrainConfig) -> dict[str, Any]:
         sizes = trained.model_dump(include={"quantiser", "projection"})
         settings["objective"] = sizes | {"gumbel_start": config.objective.gumbel_end}
     elif isinstance(trained, BestRqConfig) and isinstance(config.objective, BestRqConfig):
-        settings["objective"] = trained.model_dump(include={"codes", "code_width"})
+        settings["objective"] = trained.model_dump(include={"codes", "code_width", "stack"})
     else:
         kept = False
     if isinstance(config.objective, HubertConfig):
