@@ -26,6 +26,12 @@ def rows_of(values: Tensor, parents: Tensor) -> Tensor:
     return values.flatten(0, 1).index_select(0, (starts + parents).flatten()).view(*parents.shape, *values.shape[2:])
 
 
+def best_extensions(extended: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Of [utterances, prefixes, labels]: the best scores of each utterance, with their prefixes and labels."""
+    totals, chosen = extended.flatten(1).topk(min(beam, extended[0].numel()))
+    return totals, chosen // extended.shape[2], chosen % extended.shape[2]
+
+
 def beam_search(
     scorers: Sequence[tuple[float, Scorer]], most_labels: Tensor, blank: int, search: Search
 ) -> list[list[Candidate]]:
@@ -40,8 +46,7 @@ def beam_search(
         ending = extended[..., blank].clone()
         extended += torch.where(most_labels > prefixes.shape[2], search.length_bonus, -torch.inf)[:, None, None]
         extended[..., blank] = ending
-        totals, chosen = extended.flatten(1).topk(min(search.width, extended[0].numel()))
-        parents, labels = chosen // extended.shape[2], chosen % extended.shape[2]
+        totals, parents, labels = best_extensions(extended, search.width)
         prefixes = rows_of(prefixes, parents)
         for utterance, slot in ((labels == blank) & (totals > to_beat)).nonzero().tolist():
             found = Candidate(prefixes[utterance, slot].tolist(), totals[utterance, slot].item())

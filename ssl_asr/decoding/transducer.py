@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ssl_asr.decoding.beam import rows_of
+from ssl_asr.decoding.beam import best_extensions, rows_of
 from ssl_asr.decoding.hypotheses import Emission, Hypothesis
 from ssl_asr.decoding.search import Search
 
@@ -38,11 +38,9 @@ def transducer_search(
             log_probs = predict(frame, history)
             extended = totals[..., None] + log_probs.masked_fill(~emitting[..., None] | (emitted == most), -torch.inf)
             extended[..., blank] = _merged(totals + log_probs[..., blank] * emitting, hashes)
-            totals, chosen = extended.flatten(1).topk(min(search.width, extended[0].numel()))
-            parents, labels = chosen // extended.shape[2], chosen % extended.shape[2]
-            rounds.append(
-                _Round(frame, *(x.tolist() for x in (parents, labels, log_probs.flatten(1).gather(1, chosen))))
-            )
+            totals, parents, labels = best_extensions(extended, search.width)
+            chosen = rows_of(log_probs, parents).gather(2, labels[..., None])[..., 0]
+            rounds.append(_Round(frame, parents.tolist(), labels.tolist(), chosen.tolist()))
             history, hashes = rows_of(history, parents), hashes.gather(1, parents)
             if not (emitting := (labels != blank) & totals.isfinite()).any():
                 break

@@ -92,7 +92,7 @@ class AttendingHead(BranchedHead):
 
     def own_loss(self, memory: Memory, labels: Labels) -> Tensor:
         decoded, targets = self._forced(memory, [[one] for one in labels])
-        logits, smoothing = decoded.logits.flatten(0, 2).float(), self.config.label_smoothing
+        logits, smoothing = decoded.logits.flatten(0, 2), self.config.label_smoothing
         return F.cross_entropy(
             logits, targets.flatten(), ignore_index=_NO_LABEL, reduction="sum", label_smoothing=smoothing
         )
