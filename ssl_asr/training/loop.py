@@ -224,9 +224,11 @@ class Trainer:
         try:
             self.task.diagnose(state.validations)
         except TrainingError as error:
-            if (best := self._best_steps()[0]) == state.step:
+            state.validations.pop()  # it has no checkpoint, however well it scored
+            if not (self.task.select_by and state.validations):
                 raise
-            raise TrainingError(f"{error} The best checkpoint is a model: {self.run.checkpoints.path(best)}") from None
+            best = self.run.checkpoints.path(self._best_steps()[0])
+            raise TrainingError(f"{error} The best checkpoint is a model: {best}") from None
 
     def _save(self) -> None:
         state, checkpoints, started = self.state, self.run.checkpoints, self.clock.seconds
