@@ -17,7 +17,7 @@ from ssl_asr.data import loading
 from ssl_asr.data.corpus import Utterance, total_seconds
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.sampling import Clip, Sampler
-from ssl_asr.data.splits import Reserved, cut_evenly, split_off
+from ssl_asr.data.splits import Reserved, cut_evenly, hold_out, split_off
 from ssl_asr.data.table import Table
 from ssl_asr.data.workers import prefetch
 
@@ -169,6 +169,18 @@ def test_held_out_audio_shares_as_little_as_it_can(speakers, recordings, expecte
     else:
         field = {"speaker": "speaker", "recording": "audio"}[by]
         assert not {getattr(u, field) for u in train} & {getattr(u, field) for u in dev}
+
+
+@given(st.lists(st.sampled_from([(0,), (1,), (0, 1)]), min_size=1, max_size=60))
+def test_a_speaker_of_two_languages_is_held_out_in_both_or_in_neither(languages_spoken):
+    turns = [(str(who), group) for who, groups in enumerate(languages_spoken) for group in groups] * 3
+    table = Table.of(Utterance(str(n), f"{n}.wav", speaker=who, duration=5) for n, (who, _) in enumerate(turns))
+    table.rows["group"] = [group for _, group in turns]
+    train, dev, by = hold_out(table, 0.1)
+    assert sorted(int(one.id) for one in [*train, *dev]) == list(range(len(turns)))
+    assert set(train.rows["group"]) == set(dev.rows["group"]) == set(table.rows["group"])
+    assert by != "speaker" or not {one.speaker for one in train} & {one.speaker for one in dev}
+    assert by == "speaker" or len(languages_spoken) < 10 or set(languages_spoken) != {(0, 1)}
 
 
 @given(st.lists(st.tuples(st.integers(0, 110), st.integers(1, 20)), max_size=6))

@@ -49,7 +49,9 @@ def test_a_run_that_only_does_harm_returns_its_start(trained, corpus, tmp_path):
 
 def test_the_model_is_the_mean_of_the_best_checkpoints(trained):
     summary = Summary.model_validate_json((trained / "summary.json").read_text())
-    best = sorted(read_jsonl(trained / "validation.jsonl"), key=lambda line: (line["cer"], -line["step"]))[:3]
+    lines = read_jsonl(trained / "validation.jsonl")
+    best = sorted(lines, key=lambda line: (line["cer"] + 2 * line["invented_share"], -line["step"]))[:3]
+    assert lines[0]["invented_share"] > lines[-1]["invented_share"]
     assert summary.model_steps == sorted(line["step"] for line in best)
     biases = [load_model(trained / f"checkpoints/step-{step:08d}").head.output.bias for step in summary.model_steps]
     torch.testing.assert_close(load_model(trained / "model").head.output.bias, sum(biases) / 3)

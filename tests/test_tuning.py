@@ -133,6 +133,8 @@ def test_a_language_picks_the_adapters_and_alphabet_of_an_mms_checkpoint(tmp_pat
     assert ours.vocabulary.tokens == ("", " ", *"çşı")
     with pytest.raises(UserError, match="no adapters for 'tr'"):
         ssl_asr.load(folder, language="tr")
+    with pytest.raises(UserError, match=r"adapter.eng.safetensors: no such file"):
+        ssl_asr.finetune(tmp_path / "unread.jsonl", tmp_path / "run", from_=folder, language="eng", steps=1)
 
 
 def test_lower_layers_learn_more_slowly(corpus, tmp_path):

@@ -33,6 +33,17 @@ def _read_shards(folder: Path) -> dict[str, Tensor]:
     raise UserError(f"{folder}: has no {WEIGHTS} or pytorch_model.bin")
 
 
+def _read_adapters(folder: Path, language: str | None) -> dict[str, Tensor]:
+    """None for a language that is new to the checkpoint."""
+    if language is None or language not in (known := transformers_config.adapter_languages(folder)):
+        return {}
+    if (path := folder / transformers_config.adapter_file(language)).exists():
+        return read_weights(path)
+    if len(known) > 1:
+        raise UserError(f"{path}: no such file, though vocab.json has this language")
+    return {}
+
+
 def _without(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in weights.items() if not name.startswith(prefix)}
 
@@ -40,16 +51,14 @@ def _without(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 def load(folder: Path, language: str | None = None) -> Model:
     """What the checkpoint has is told by its weights; `architectures` is often out of date."""
     encoder = transformers_config.read_encoder(folder)
-    adapters = folder / transformers_config.adapter_file(language or "")
-    adapted_to = language if adapters.exists() and language in transformers_config.adapter_languages(folder) else None
-    theirs = _read_shards(folder) | (read_weights(adapters) if adapted_to else {})
-    weights = from_transformers(theirs, encoder, f"{FAMILIES[encoder.family].prefix}.")
+    adapters = _read_adapters(folder, language)
+    weights = from_transformers(_read_shards(folder) | adapters, encoder, f"{FAMILIES[encoder.family].prefix}.")
     parts = {name.partition(".")[0] for name in weights}
     if "head" in parts and not (folder / "vocab.json").exists():
         log.warning("%s has a CTC head but no vocab.json to read it by, so only its encoder is loaded", folder)
         weights = _without(weights, "head.")
     labels = max((len(tensor) for name, tensor in weights.items() if name.startswith("head.")), default=0)
-    config = transformers_config.read_model(folder, encoder, labels, "objective" in parts, adapted_to)
+    config = transformers_config.read_model(folder, encoder, labels, "objective" in parts, language if adapters else None)
     return assemble(config, weights, folder)
 
 

@@ -101,6 +101,11 @@ class Task(nn.Module, ABC):
     def trained_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
 
+    def badness(self, figures: Mapping[str, float]) -> float:
+        """What checkpoints are ranked by."""
+        assert self.select_by is not None
+        return figures[self.select_by]
+
     @abstractmethod
     def forward(self, batch: Batch, progress: float) -> Loss:
         """The loss at `progress`, the share of the run that is done."""

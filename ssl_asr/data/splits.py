@@ -25,15 +25,34 @@ def cut_evenly(table: Table, longest: float) -> Table:
     return spans
 
 
-def split_off(table: Table, seconds: float) -> tuple[Table, Table, str]:
+def hold_out(table: Table, share: float) -> tuple[Table, Table, str]:
+    """As `split_off`, with a like share of each group, so that no corpus or language is held out whole."""
+    train, dev, how = split_off(table, share * table.seconds)
+    sizes = table.seconds_by_group(count := table.rows["group"].max() + 1)
+    held, wanted = dev.seconds_by_group(count), share * sizes
+    if count == 1 or (how == "speaker" and np.all((wanted / 3 <= held) & (held <= np.minimum(3 * wanted, sizes / 2)))):
+        return train, dev, how
+    trains, devs, ways = [], [], {}
+    for own in (table.rows["group"] == group for group in np.flatnonzero(sizes)):
+        if len(train := table.take(own)) > 1:
+            train, dev, how = split_off(train, share * train.seconds, table.take(~own))
+            devs.append(dev)
+            ways[how] = None
+        trains.append(train)
+    return (Table.joined(trains), Table.joined(devs), " and ".join(ways)) if devs else split_off(table, 0.0)
+
+
+def split_off(table: Table, seconds: float, others: Table | None = None) -> tuple[Table, Table, str]:
     """The rest, about `seconds` held out, and what keeps them apart. Needs two utterances or more.
 
     Whole speakers are held out where they are small enough, else whole recordings, else the end of the audio.
+    One that is in `others` too would not be whole.
     """
     for name in ("speaker", "recording"):
         groups = _numbered(table.rows[name])
         sizes = np.bincount(groups, table.durations).astype(float)
-        sizes[groups[table.rows[name] == NO_SPEAKER]] = np.inf
+        barred = np.append(others.rows[name], NO_SPEAKER) if others else NO_SPEAKER
+        sizes[groups[np.isin(table.rows[name], barred)]] = np.inf
         held = np.isin(groups, _fill(sizes, seconds))
         if held.any() and not held.all():
             return table.take(~held), table.take(held), name

@@ -27,21 +27,21 @@ class CtcPrefixScorer:
         self.any_label = padded.masked_fill(is_blank, -torch.inf).logsumexp(2)[:, None].double().exp()
         self.last = torch.full((len(padded), 1), blank, device=values.device)
         self.of_last = torch.zeros_like(self.any_label)  # the last label's probability at each frame
-        self.paused = self.blanks = _running_sums(self.log_probs[:, blank, None])
-        self.sounding = torch.full_like(self.paused, -torch.inf)
+        self.blanks = _running_sums(self.log_probs[:, blank, None])
+        self._hold(torch.full_like(self.blanks, -torch.inf), self.blanks)
 
     @cached_property
     def _probabilities(self) -> Tensor:
         return self.log_probs.double().exp().mT
 
-    def _scaled(self) -> tuple[Tensor, Tensor]:
-        """The probabilities of `sounding` and `paused`, over the largest of them."""
-        peak = torch.maximum(self.sounding.amax(2, keepdim=True), self.paused.amax(2, keepdim=True))
-        return (self.sounding - peak).exp(), (self.paused - peak).exp()
+    def _hold(self, sounding: Tensor, paused: Tensor) -> None:
+        self.sounding, self.paused = sounding, paused
+        peak = torch.maximum(sounding.amax(2, keepdim=True), paused.amax(2, keepdim=True))
+        self._scaled = (sounding - peak).exp(), (paused - peak).exp()  # as probabilities, over the largest
 
     def scores(self) -> Tensor:
         # The next label starts right after some frames that spell the prefix, and a repeated one after a blank.
-        sounding, paused = self._scaled()
+        sounding, paused = self._scaled
         following = (sounding + paused)[..., :-1] @ self._probabilities
         following.scatter_(2, self.last[..., None], (paused[..., :-1] * self.of_last).sum(2, keepdim=True))
         following[..., self.blank] = sounding[..., -1] + paused[..., -1]
@@ -49,7 +49,7 @@ class CtcPrefixScorer:
 
     def next_starts(self) -> Tensor:
         """[utterances, beam, frames + 1]: the chance that the next label starts at each frame, or at none."""
-        sounding, paused = self._scaled()
+        sounding, paused = self._scaled
         starts = paused[..., :-1] * self.any_label + sounding[..., :-1] * (self.any_label - self.of_last).clamp(min=0)
         return _shares(torch.cat([starts, sounding[..., -1:] + paused[..., -1:]], dim=2)).float()
 
@@ -58,8 +58,8 @@ class CtcPrefixScorer:
         before = (
             rows_of(self.sounding, parents).masked_fill(repeated, -torch.inf).logaddexp(rows_of(self.paused, parents))
         )
-        self.sounding = _entered_and_held(before, _running_sums(own))
-        self.paused = _entered_and_held(self.sounding, self.blanks)
+        sounding = _entered_and_held(before, _running_sums(own))
+        self._hold(sounding, _entered_and_held(sounding, self.blanks))
         self.last, self.of_last = labels, own.exp()
 
 

@@ -13,7 +13,7 @@ from ssl_asr.core.task import Batch, Loss, ParameterGroup, Ratio
 from ssl_asr.decoding.hypotheses import to_words
 from ssl_asr.metrics.alignment import character_distance, word_distance
 from ssl_asr.models.features import Features, is_frozen
-from ssl_asr.models.interference import with_non_speech
+from ssl_asr.models.interference import non_speech, with_non_speech
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.nn.random import span_mask
 
@@ -44,6 +44,8 @@ class _Masks(NamedTuple):
 
 
 _UNCHANGED, _ALL_ALIKE = AugmentConfig(), Rates()
+_NON_SPEECH_CLIPS = 16  # at most, for each batch of validation
+_PRICE_OF_INVENTING = 2.0  # in points of the error rate, were every such clip to get words
 
 
 class Finetuning(ModelTask):
@@ -84,18 +86,31 @@ class Finetuning(ModelTask):
 
     def validate(self, batch: Batch) -> dict[str, Ratio]:
         config = self.model.config
-        found = self.model.recognise(self._frames(batch, _UNCHANGED)[0], config.search.changed(beam=1, nbest=1))
-        spelled = (to_words(one.hypotheses[0], self.vocabulary, frame_seconds=0.0) for one in found)
-        heard = [config.normaliser(" ".join(word.word for word in words)) for words in spelled]
+        heard, languages = self._hear(batch)
         pairs = list(zip(batch.texts, heard, strict=True))
         figures = self._error_rates(pairs) | {"empty_share": Ratio(heard.count(""), len(heard))}
+        if self.augment.non_speech_prob:
+            clips = [non_speech(speech, self.model.encoder.geometry) for speech in batch.waveforms[:_NON_SPEECH_CLIPS]]
+            figures["invented_share"] = Ratio(sum(map(bool, self._hear(Batch(clips))[0])), len(clips))
         for language in config.languages:
             own = [pair for pair, said in zip(pairs, batch.languages, strict=True) if said == language]
             figures[f"{self.select_by}_{language}"] = self._error_rates(own)[self.select_by]
         if config.languages:
-            named = [one.language == said for one, said in zip(found, batch.languages, strict=True) if said]
+            named = [guess == said for guess, said in zip(languages, batch.languages, strict=True) if said]
             figures["language_accuracy"] = Ratio(100 * sum(named), len(named))
         return figures
+
+    def badness(self, figures: Mapping[str, float]) -> float:
+        """On a small `dev`, a checkpoint that finds words in noise may lead by luck."""
+        return figures[self.select_by] + _PRICE_OF_INVENTING * figures.get("invented_share", 0.0)
+
+    def _hear(self, batch: Batch) -> tuple[list[str], list[str | None]]:
+        """The normalised texts, and their languages."""
+        config = self.model.config
+        found = self.model.recognise(self._frames(batch, _UNCHANGED)[0], config.search.changed(beam=1, nbest=1))
+        spelled = (to_words(one.hypotheses[0], self.vocabulary, frame_seconds=0.0) for one in found)
+        texts = [config.normaliser(" ".join(word.word for word in words)) for words in spelled]
+        return texts, [one.language for one in found]
 
     def _error_rates(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Ratio]:
         words = Ratio(100 * sum(word_distance(*pair) for pair in pairs), sum(len(said.split()) for said, _ in pairs))

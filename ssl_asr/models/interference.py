@@ -18,7 +18,7 @@ from ssl_asr.nn.random import host_generator
 
 _COLOURS, _COLOUR_SECONDS = 8, 8
 _NON_SPEECH_SECONDS = 0.1, 4.0
-_SCRAP_SECONDS = 0.04, 0.1  # too short to hold a word
+_SCRAP_SECONDS = 0.06, 0.12  # too short to hold a word
 
 
 class InterferenceConfig(Settings):
@@ -59,13 +59,16 @@ class Interference:
 
 
 def with_non_speech(batch: Batch, prob: float, geometry: FrameGeometry) -> Batch:
-    """Perhaps with one more clip, whose transcript is empty: silence, noise or a scrap of speech.
-
-    A model that has only heard speech finds words in anything.
-    """
-    if not prob or (generator := host_generator()).random() >= prob:
+    """Perhaps with one more clip, which has no words. A model that has only heard speech finds some in anything."""
+    if not prob or host_generator().random() >= prob:
         return batch
-    speech, kind = batch.waveforms[0], generator.choice(["silence", "noise", "scrap"], p=[0.2, 0.5, 0.3])
+    return Batch([*batch.examples, non_speech(batch.waveforms[0], geometry)])
+
+
+def non_speech(speech: Tensor, geometry: FrameGeometry) -> Example:
+    """Silence, noise that is no louder than `speech`, or a scrap of it."""
+    generator = host_generator()
+    kind = generator.choice(["silence", "noise", "scrap"], p=[0.2, 0.45, 0.35])
     seconds = np.exp(generator.uniform(*np.log(_SCRAP_SECONDS if kind == "scrap" else _NON_SPEECH_SECONDS)))
     length = max(geometry.window, round(seconds * SAMPLE_RATE))
     if kind == "noise":
@@ -73,7 +76,7 @@ def with_non_speech(batch: Batch, prob: float, geometry: FrameGeometry) -> Batch
         samples = _scaled(send(noise, speech.device), speech, (0.0, 50.0), generator)
     else:
         samples = _excerpt(speech, length, generator) * (kind == "scrap")
-    return Batch([*batch.examples, Example(samples, "", key=None)])
+    return Example(samples, "", key=None)
 
 
 def _excerpt(samples: Tensor, length: int, generator: np.random.Generator) -> Tensor:

@@ -249,9 +249,9 @@ class Trainer:
 
     def _ranked(self) -> list[dict[str, float]]:
         """The validations that may give the model, best first; the later one wins a tie."""
-        if (key := self.task.select_by) is None:
+        if self.task.select_by is None:
             return self.state.validations[-1:]
-        return sorted(self.state.validations, key=lambda v: (v[key], -v["step"]))[: self.config.validation.average]
+        return sorted(reversed(self.state.validations), key=self.task.badness)[: self.config.validation.average]
 
     def _best_steps(self) -> list[int]:
         return [int(validation["step"]) for validation in self._ranked()]
@@ -261,14 +261,15 @@ class Trainer:
         best, *others = self._ranked()
         steps = [int(best["step"])]
         figures = {name: value for name, value in best.items() if name not in ("step", "progress")}
-        if key := self.task.select_by:
+        if self.task.select_by:
+            badness = self.task.badness
             # A checkpoint that is far behind only drags the mean down.
-            close = sorted(steps + [int(other["step"]) for other in others if other[key] <= 1.1 * best[key] + 0.5])
+            close = sorted(steps + [int(one["step"]) for one in others if badness(one) <= 1.1 * badness(best) + 0.5])
             if len(close) > 1:
                 self.parallel.load_weights(self.run.checkpoints.average(close))
                 averaged = self._measure()
                 log.info("the mean of steps %s, dev: %s", close, describe(averaged))
-                if averaged[key] <= best[key]:
+                if badness(averaged) <= badness(best):
                     return close, averaged
             self.parallel.load_weights(self.run.checkpoints.weights(steps[0]))
         return steps, figures

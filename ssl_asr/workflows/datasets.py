@@ -19,7 +19,7 @@ from ssl_asr.data.checks import Splitter, accept, length_fault, transcript_fault
 from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, total_seconds
 from ssl_asr.data.mixing import Group, mixing_shares
 from ssl_asr.data.reading import measured, read_corpus
-from ssl_asr.data.splits import Reserved, cut_evenly, split_off
+from ssl_asr.data.splits import Reserved, cut_evenly, hold_out
 from ssl_asr.data.streaming import measured_blocks
 from ssl_asr.data.table import Table
 from ssl_asr.text.normaliser import Normaliser
@@ -183,14 +183,10 @@ class _Reader:
         )
 
     def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
-        """From each corpus and language, so that none is held out whole."""
-        share = min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / (table.seconds or 1))
-        parts = [table.take(table.rows["group"] == number) for number in range(len(self._groups))]
-        if not (splits := [split_off(part, share * part.seconds) for part in parts if len(part) > 1]):
+        if len(table) < 2:
             raise UserError(f"{self._name}: one short utterance is too little to train on and to hold some out")
-        trains, devs, ways = zip(*splits, strict=True)
-        train = Table.joined([*trains, *(part for part in parts if len(part) == 1)])
-        return train, Table.joined(devs), f"held out by {' and '.join(dict.fromkeys(ways))}"
+        train, dev, how = hold_out(table, min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / table.seconds))
+        return train, dev, f"held out by {how}"
 
     def _shares(self, train: Table) -> NDArray[np.float64]:
         config, groups, seconds = self.config, list(self._groups), train.seconds_by_group(len(self._groups))

@@ -78,9 +78,8 @@ def _choose_plan(
     session.choose(settings.run_settings(plan) | settings.head_settings(plan, session.config.head.kind))
     if source and kept == "head":
         session.choose(settings.kept_head_settings(source.config))
-    if (
-        session.config.neck.kind != "none"
-    ):  # it weighs the layers itself, and nothing can be fitted to its random output
+    if session.config.neck.kind != "none":
+        # It weighs the layers itself, and nothing can be fitted to its random output.
         session.choose({"keep_layers": "all", "head_fit_seconds": 0})
     return plan
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from ssl_asr.checkpoints.locate import load_model, locate
-from ssl_asr.checkpoints.transformers_config import adapter_file, adapter_languages
+from ssl_asr.checkpoints.transformers_config import adapter_languages
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.decoding.search import SearchOptions
@@ -22,11 +22,8 @@ def load(
 
 
 def load_folder(folder: Path, precision: str, language: str | None, **search: Unpack[SearchOptions]) -> Recogniser:
-    if language and len(known := adapter_languages(folder)) > 1:
-        if language not in known:
-            raise UserError(f"language: {folder} has no adapters for {language!r}; its codes are like {known[0]!r}")
-        if not (folder / adapter_file(language)).exists():
-            raise UserError(f"{folder / adapter_file(language)}: no such file, though vocab.json has this language")
+    if language and len(known := adapter_languages(folder)) > 1 and language not in known:
+        raise UserError(f"language: {folder} has no adapters for {language!r}; its codes are like {known[0]!r}")
     model = load_model(folder, language)
     if model.head is None:
         raise UserError(
