@@ -3,6 +3,7 @@ import shutil
 import pytest
 import torch
 from helpers import (
+    LARGE,
     QUICK,
     SMALL,
     as_arguments,
@@ -18,8 +19,9 @@ import ssl_asr
 from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.summary import Summary
-from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.encoders.encoder import Encoder, EncoderConfig
 from ssl_asr.encoders.waveform import WaveformFrontEnd
+from ssl_asr.models.features import Features
 from ssl_asr.workflows.finetune_settings import Plan, run_settings
 
 
@@ -77,6 +79,21 @@ def test_frozen_parts_stay_and_their_features_are_computed_once(corpus, tmp_path
     before, after = load_model(source).state_dict(), load_model(tmp_path / "run/checkpoints/step-00000040").state_dict()
     moved = {name.split(".")[2] for name in before if not torch.equal(before[name], after[name])}
     assert moved == {"1", "2"}
+
+
+@pytest.mark.parametrize("architecture", [{}, LARGE])
+def test_frozen_layers_run_once_for_each_clip_and_training_is_the_same(architecture, corpus, tmp_path, monkeypatch):
+    source, calls = save_with_processor(transformers_model("Wav2Vec2Model", **architecture), tmp_path / "source"), []
+    forward = Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda *given, **named: calls.append(1) or forward(*given, **named))
+    settings = QUICK | {"freeze_layers": 2, "head_fit_seconds": 0, "dropout.hidden": 0, "dropout.input": 0}
+    settings |= {"dropout.layer": 0, "augment": {"speeds": [1.0], "time_prob": 0, "non_speech_prob": 0}}
+    ssl_asr.finetune(corpus, tmp_path / "cached", from_=source, steps=30, overrides=settings)
+    assert len(calls) == 60
+    monkeypatch.setattr(Features, "steady_layers", 0)
+    ssl_asr.finetune(corpus, tmp_path / "plain", from_=source, steps=30, overrides=settings)
+    cached, plain = (read_jsonl(tmp_path / name / "metrics.jsonl")[-1]["loss"] for name in ("cached", "plain"))
+    assert cached == pytest.approx(plain, rel=1e-3)
 
 
 def test_bad_entries_are_listed_by_line_before_training_and_left_out(bad_manifest, tmp_path, cli):

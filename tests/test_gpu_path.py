@@ -59,7 +59,7 @@ def test_a_step_never_reads_from_the_device(kind, variant, meta, monkeypatch):
     encoder.dropout = NOISY
     encoder.distort_with(DistortionConfig(warp=0.1 * (encoder.config.front_end.kind == "log_mel")))
     task = Pretraining(Model(ModelConfig(encoder=encoder.config, objective=kind()), encoder)).to(META)
-    optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(muon=True), "fp16")
+    optimizer = Optimizer(task.parameter_groups(), OptimizerConfig(matrices="muon"), "fp16")
     monkeypatch.setattr("ssl_asr.training.optimizer.adamw", lambda **_: None)  # its kernel refuses this device
     loss = task(batch_of(TEXTS, encoder.geometry).to(META), 0.5)
     (loss.total * optimizer.loss_scale).backward()

@@ -42,7 +42,7 @@ def test_it_learns_and_its_schedules_span_the_run(corpus, unseen, tmp_path):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_collapsing_run_stops_with_the_cause_and_no_model(objective, corpus, unseen, tmp_path):
-    reckless = {"optimizer": {"muon": False, "lr": 3, "weight_decay": 0}, "validation.every_steps": 10}
+    reckless = {"optimizer": {"matrices": "adamw", "lr": 3, "weight_decay": 0}, "validation.every_steps": 10}
     with pytest.raises(ssl_asr.TrainingError, match=r"collapsed.*optimizer\.lr"):
         ssl_asr.pretrain(corpus, tmp_path, dev=unseen, objective=objective, steps=300, overrides=SMALL | reckless)
     assert len(read_jsonl(tmp_path / "metrics.jsonl")) < 200
@@ -82,7 +82,7 @@ def test_the_default_objective_follows_the_checkpoint(kind, objective, unseen, t
 
 def test_a_collapse_names_the_checkpoint_that_the_probe_liked_best(trained, corpus, unseen, tmp_path, monkeypatch):
     monkeypatch.setattr(Pretraining, "_collapse", lambda *_: "it has collapsed")
-    reckless = QUICK | {"optimizer": {"muon": False, "lr": 3, "weight_decay": 0}, "validation.every_steps": 10}
+    reckless = QUICK | {"optimizer": {"matrices": "adamw", "lr": 3, "weight_decay": 0}, "validation.every_steps": 10}
     with pytest.raises(ssl_asr.TrainingError, match="collapsed") as stop:
         ssl_asr.pretrain(corpus, tmp_path, from_=trained, probe=unseen, steps=20, overrides=reckless)
     named = Path(str(stop.value).rpartition(" ")[2])
@@ -98,7 +98,7 @@ def test_distortion_is_refused_without_spectra(unseen, tmp_path):
 def test_the_probe_keeps_the_start_where_training_does_harm(trained, corpus, unseen, tmp_path, monkeypatch):
     monkeypatch.setattr(Pretraining, "diagnose", lambda *_: None)  # it would stop this run
     harmful = {
-        "optimizer": {"muon": False, "lr": 1.0},
+        "optimizer": {"matrices": "adamw", "lr": 1.0},
         "encoder_delay": 0,
         "augment": {"noise_prob": 1, "noise_snr": [-40, -40]},
     }

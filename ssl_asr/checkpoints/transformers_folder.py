@@ -58,7 +58,9 @@ def load(folder: Path, language: str | None = None) -> Model:
         log.warning("%s has a CTC head but no vocab.json to read it by, so only its encoder is loaded", folder)
         weights = _without(weights, "head.")
     labels = max((len(tensor) for name, tensor in weights.items() if name.startswith("head.")), default=0)
-    config = transformers_config.read_model(folder, encoder, labels, "objective" in parts, language if adapters else None)
+    config = transformers_config.read_model(
+        folder, encoder, labels, "objective" in parts, language if adapters else None
+    )
     return assemble(config, weights, folder)
 
 

@@ -113,8 +113,14 @@ class Encoder(nn.Module):
         if isinstance(last := getattr(self.blocks[-1], "attention", None), Attention):
             last.qkv.repays_precision = True  # its errors go into an exponent, and then straight to the output
 
-    def forward(self, features: Frames, time_mask: Tensor | None = None, channel_mask: Tensor | None = None) -> Encoded:
-        """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides."""
+    def forward(
+        self,
+        features: Frames,
+        time_mask: Tensor | None = None,
+        channel_mask: Tensor | None = None,
+        layers: int | None = None,
+    ) -> Encoded:
+        """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides. It stops after `layers`."""
         rates, packing = self.dropout if self.training else _NO_DROPOUT, features.packing
         normalised = self.feature_norm(features.values)
         x = dropout(self.projection(normalised), rates.input)
@@ -124,9 +130,15 @@ class Encoder(nn.Module):
             x = x.masked_fill(channel_mask[packing.owner], 0.0)
         if self.position:
             x = x + self.position(x, packing)
-        context = Context(packing, rates, self.bucket_bias)
-        states = [x := dropout(x if self.config.pre_norm else self.norm(x), rates.hidden)]
-        for block in self.blocks:
+        x = dropout(x if self.config.pre_norm else self.norm(x), rates.hidden)
+        states = self.through_blocks(features.with_values(x), slice(layers))
+        return Encoded(features.with_values(self.read_out(states[-1])), normalised, states)
+
+    def through_blocks(self, state: Frames, which: slice) -> list[Tensor]:
+        """That state, and then each of those blocks' output."""
+        rates, states = self.dropout if self.training else _NO_DROPOUT, [x := state.values]
+        context = Context(state.packing, rates, self.bucket_bias)
+        for block in list(self.blocks)[which]:
             if rates.layer and torch.rand(()) < rates.layer:
                 x = x + 0 * block(x, context) if self.run_dropped_blocks else x
             elif self.recompute_blocks and self.training:
@@ -134,7 +146,7 @@ class Encoder(nn.Module):
             else:
                 x = block(x, context)
             states.append(x)
-        return Encoded(features.with_values(self.read_out(x)), normalised, states)
+        return states
 
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         encoded: Encoded = self(self.front_end(waveforms))

@@ -1,6 +1,8 @@
-"""What a frozen front end or a frozen encoder gives, computed once for each clip."""
+"""What the frozen part of an encoder gives, computed once for each clip."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from itertools import takewhile
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,12 @@ _LAYERS_BYTES = 4 * 2**30  # an hour of all BASE's layers, in bf16
 
 def is_frozen(module: nn.Module) -> bool:
     return not any(parameter.requires_grad for parameter in module.parameters())
+
+
+def _rounded(frames: Frames) -> Frames:
+    if not torch.is_autocast_enabled(device := frames.values.device.type):
+        return frames
+    return frames.with_values(frames.values.to(torch.get_autocast_dtype(device)))
 
 
 class _Cache:
@@ -38,22 +46,41 @@ class Features:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self._front_end = _Cache(encoder.front_end, _FRONT_END_BYTES)
+        self._lower = _Cache(self._lower_layers, _LAYERS_BYTES)
         self._layers = _Cache(self._all_layers, _LAYERS_BYTES)
+
+    @cached_property
+    def steady_layers(self) -> int:
+        """How many of the lowest blocks always give the same for a clip that is not masked."""
+        encoder = self.encoder
+        frozen = len(list(takewhile(is_frozen, encoder.blocks)))
+        above = {parameter for block in encoder.blocks[frozen:] for parameter in block.parameters()}
+        above |= set(encoder.norm.parameters() if encoder.config.pre_norm else ())
+        learns_below = any(parameter.requires_grad and parameter not in above for parameter in encoder.parameters())
+        return 0 if learns_below or any(dict(encoder.dropout).values()) else frozen
 
     def __call__(self, batch: Batch) -> Frames:
         """The front end's."""
         return self._through(self._front_end, batch, is_frozen(self.encoder.front_end) and not self.encoder.distorts)
+
+    def encoded(self, batch: Batch) -> Frames:
+        """The output of an encoder that has steady layers, with no masks."""
+        encoder = self.encoder
+        lower = self._through(self._lower, batch, not (encoder.run_dropped_blocks or encoder.distorts))
+        states = encoder.through_blocks(lower.with_values(lower.values.float()), slice(self.steady_layers, None))
+        return lower.with_values(encoder.read_out(states[-1]))
 
     def layers(self, batch: Batch) -> Frames:
         """All those of a frozen encoder, which runs as it does in recognition."""
         # Processes that hold shards of a block must all call it equally often.
         return self._through(self._layers, batch, not self.encoder.run_dropped_blocks)
 
+    def _lower_layers(self, waveforms: Sequence[Tensor]) -> Frames:
+        encoded = self.encoder(self.encoder.front_end(waveforms), layers=self.steady_layers)
+        return _rounded(encoded.output.with_values(encoded.hidden_states[-1]))
+
     def _all_layers(self, waveforms: Sequence[Tensor]) -> Frames:
-        layers = all_layers(self.encoder.eval().encode(waveforms))
-        device = layers.values.device.type
-        rounded = torch.is_autocast_enabled(device)
-        return layers.with_values(layers.values.to(torch.get_autocast_dtype(device))) if rounded else layers
+        return _rounded(all_layers(self.encoder.eval().encode(waveforms)))
 
     def _through(self, cache: _Cache, batch: Batch, may_keep: bool) -> Frames:
         if may_keep and batch.waveforms[0].is_cpu:  # a GPU's memory is worth more than the time saved

@@ -66,6 +66,8 @@ class Finetuning(ModelTask):
     def _frames(self, batch: Batch, augment: AugmentConfig) -> tuple[Frames, int]:
         """What the head reads, and how many of those frames were masked."""
         model = self.model
+        if self.features.steady_layers and not (model.neck or self.augment.time_prob or self.augment.channel_prob):
+            return self.features.encoded(batch), 0
         if not (model.neck and is_frozen(model.encoder)):
             masks = self._masks((features := self.features(batch)).packing, augment)
             return model.read(model.encoder(features, masks.times, masks.channels)), masks.hidden

@@ -1,6 +1,6 @@
 """The settings that every training run has."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -50,7 +50,7 @@ class BatchConfig(Settings):
 class OptimizerConfig(Settings):
     """The rate climbs for `warmup` of the run, stays for `hold`, then falls linearly to zero."""
 
-    muon: bool = False  # for the matrices; all else has AdamW
+    matrices: Literal["adamw", "muon", "soap"] = "adamw"  # all else has AdamW
     lr: PositiveFloat = 5e-4
     betas: tuple[Share, Share] = (0.9, 0.98)
     eps: PositiveFloat = 1e-8

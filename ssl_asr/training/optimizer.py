@@ -1,6 +1,7 @@
-"""AdamW and Muon under a schedule, with clipping and loss scaling."""
+"""AdamW, Muon and SOAP under a schedule, with clipping and loss scaling."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from ssl_asr.nn.device import HALF_TYPES, Precision
 from ssl_asr.training.config import OptimizerConfig
 from ssl_asr.training.muon import muon
 from ssl_asr.training.parallel import placed_like, whole
+from ssl_asr.training.soap import State, soap, soap_state
 
 _LOSS_SCALE_GROWTH = 2 ** (1 / 2000)  # it doubles in 2,000 good steps, and halves after a bad one
 
@@ -24,7 +26,7 @@ def rate_share(progress: float, config: OptimizerConfig) -> float:
 
 class _Trained(NamedTuple):
     parameter: Tensor
-    state: dict[str, Tensor]
+    state: State
 
 
 class _Group(NamedTuple):
@@ -35,8 +37,10 @@ class _Group(NamedTuple):
 
 
 def _with_state(parameter: Tensor, config: OptimizerConfig) -> _Trained:
-    if config.muon and parameter.ndim == 2:
+    if config.matrices == "muon" and parameter.ndim == 2:
         return _Trained(parameter, {"momentum": torch.zeros_like(parameter)})
+    if config.matrices == "soap" and parameter.ndim == 2:
+        return _Trained(parameter, soap_state(parameter))
     moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
     return _Trained(parameter, moments | {"step": torch.zeros((), device=parameter.device)})
 
@@ -82,7 +86,16 @@ class Optimizer:
         rate = config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config)
         matrices = [(p, gradient, state["momentum"]) for p, gradient, state in used if "momentum" in state]
         muon(matrices, rate, group.weight_decay, divisor, skip, self._product_type)
-        used = [(p, gradient, state) for p, gradient, state in used if "momentum" not in state]
+        adam = partial(self._adamw, rate=rate, divisor=divisor, skip=skip)
+        for weight, gradient, state in (one for one in used if "basis" in one[2]):
+            weight.mul_(1 - (1 - skip) * rate * group.weight_decay)
+            soap(weight, gradient, state, adam, divisor, self._product_type)
+        adam([one for one in used if one[2].keys().isdisjoint({"momentum", "basis"})], decay=group.weight_decay)
+
+    def _adamw(
+        self, used: list[tuple[Tensor, Tensor, State]], rate: float, divisor: Tensor, skip: Tensor, decay: float = 0.0
+    ) -> None:
+        config = self.config
         adamw(
             params=[parameter for parameter, _, _ in used],
             grads=[gradient for _, gradient, _ in used],
@@ -96,7 +109,7 @@ class Optimizer:
             lr=rate,
             beta1=config.betas[0],
             beta2=config.betas[1],
-            weight_decay=group.weight_decay,
+            weight_decay=decay,
             eps=config.eps,
             amsgrad=False,
             maximize=False,

@@ -47,7 +47,7 @@ def new_model(session: Session[FinetuneConfig], source: Model | None, features: 
         log.info("a new head over %d labels: %s", len(vocabulary.tokens) - 1, shown)
         if session.config.head_fit_seconds:
             fitted = _fit_head(session, features, vocabulary, split)
-            session.choose(settings.hurried_settings(encoder.config, plan.planned))
+            session.choose(settings.hurried_settings(encoder.config, plan, session.device.type))
     config = session.choose(settings.tuning_settings(session.config, plan) | settings.search_settings(session.config))
     if config.tuning == "adapters":
         ensure_adapters(encoder, config.adapter_width)

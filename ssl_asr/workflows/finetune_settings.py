@@ -23,7 +23,7 @@ from ssl_asr.training.config import TrainingConfig
 
 # Runs that train on less audio than this are short of compute: they drop upper layers, and freeze lower ones.
 _SHORT_RUN_SECONDS = 10 * 3600
-_VERY_SHORT_RUN_SECONDS = 2 * 3600
+_VERY_SHORT_RUN_SECONDS = 4 * 3600
 _LARGE_CORPUS_SECONDS = 20 * 3600  # from which a decoder gets its published size
 _PUBLISHED_DECODERS = {"hybrid": {"layers": 6, "feed_forward": 2048}, "gru": {"width": 1024, "attention_width": 256}}
 _WIDE_SPEEDS = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
@@ -96,7 +96,7 @@ def language_settings(named: set[str]) -> dict[str, Any]:
 
 def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_seconds: float) -> dict[str, Any]:
     """On a CPU every update counts, so they are small."""
-    update = min(160 if device != "cpu" else 16 if encoder.is_small else 14, max(1, round(train_seconds / 2)))
+    update = _update_seconds(160 if device != "cpu" else 16 if encoder.is_small else 14, train_seconds)
     return {"batch": {"seconds": update if device == "cpu" else update / processes, "update_seconds": update}}
 
 
@@ -115,7 +115,7 @@ def run_settings(plan: Plan) -> dict[str, Any]:
             settings["keep_layers"] = "best" if planned < _SHORT_RUN_SECONDS else "all"
     if new_head and encoder.is_small:
         # From random weights Muon repays its cost. A pretrained encoder gains more from the steps that it would take.
-        settings["optimizer"] = {"hold": 0.2} if pretrained else {"muon": True, "weight_decay": 0.1}
+        settings["optimizer"] = {"hold": 0.2} if pretrained else {"matrices": "muon", "weight_decay": 0.1}
     epochs = planned / train_seconds
     if epochs < 3:  # nothing overfits in its first passes, and regularising them only slows learning down
         return settings
@@ -160,15 +160,22 @@ def search_settings(config: FinetuneConfig) -> dict[str, Any]:
     return {"search.beam": 4} if config.head.kind == "transducer" else {}
 
 
-def hurried_settings(encoder: EncoderConfig, planned: float) -> dict[str, Any]:
+def hurried_settings(encoder: EncoderConfig, plan: Plan, device: str) -> dict[str, Any]:
     """For a pretrained encoder under a fitted head, once its depth is settled.
 
-    In a few hundred updates the lower half has nothing to learn, and long momentum only lags behind.
+    In a few hundred updates the lower half has nothing to learn, and long momentum only lags behind. SOAP gets
+    more from each pass than AdamW, and a CPU shares its cost among more audio.
     """
-    if encoder.is_small or planned >= _VERY_SHORT_RUN_SECONDS:
+    if encoder.is_small or plan.planned >= _VERY_SHORT_RUN_SECONDS:
         return {}
-    optimizer = {"lr": 4e-4 if encoder.layers <= 8 else 2e-4, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
-    return {"freeze_layers": encoder.layers // 2, "optimizer": optimizer}
+    rate, update = 8e-4 if encoder.layers <= 8 else 4e-4, _update_seconds(24, plan.train_seconds)
+    optimizer = {"matrices": "soap", "lr": rate, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
+    batch = {"seconds": update, "update_seconds": update} if device == "cpu" else {}
+    return {"freeze_layers": encoder.layers // 2, "optimizer": optimizer, "head_lr_scale": 5.0, "batch": batch}
+
+
+def _update_seconds(usual: int, train_seconds: float) -> int:
+    return min(usual, max(1, round(train_seconds / 2)))
 
 
 def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:

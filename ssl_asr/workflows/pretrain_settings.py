@@ -68,7 +68,7 @@ def run_settings(encoder: EncoderConfig, device: str, processes: int) -> dict[st
     batch = {"seconds": min(200, 1600 / processes), "update_seconds": 1600}
     settings = {"optimizer": optimizer, "batch": {"seconds": 20, "update_seconds": 40} if device == "cpu" else batch}
     if encoder.is_small:
-        optimizer |= {"muon": True, "lr": 5e-3, "weight_decay": 0.05, "warmup": 0.05, "hold": 0.35}
+        optimizer |= {"matrices": "muon", "lr": 5e-3, "weight_decay": 0.05, "warmup": 0.05, "hold": 0.35}
     return settings | {"distortion": encoder.usual_distortion}
 
 
