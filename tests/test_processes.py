@@ -92,11 +92,21 @@ def test_shards_label_train_under_muon_and_probe_as_one_process_does(corpus, uns
         assert shards == [pytest.approx(line, rel=1e-2) for line in alone]
 
 
+def test_shards_train_frozen_layers_under_soap_as_one_process_does(corpus, tmp_path, monkeypatch):
+    source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")
+    settings = QUICK | {"from": str(source), "freeze_layers": 1, "optimizer.matrices": "soap", "head_fit_seconds": 0}
+    ssl_asr.finetune(corpus, tmp_path / "alone", steps=8, overrides=settings)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    run(*arguments("finetune", corpus, tmp_path / "shards", 8, settings), processes=2)
+    alone, shards = (without_time(tmp_path / folder / "metrics.jsonl") for folder in ("alone", "shards"))
+    assert [line["loss"] for line in shards] == pytest.approx([line["loss"] for line in alone], rel=1e-2)
+
+
 @pytest.mark.parametrize("verb", DATA_OPTION)
 def test_a_killed_run_goes_on_exactly(verb, corpus, tmp_path):
     source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")
     settings = NOISY | {"checkpoint.every_steps": 7, "validation.every_steps": 20}
-    settings |= SMALL if verb == "pretrain" else QUICK | AUGMENTED | {"from": str(source)}
+    settings |= SMALL if verb == "pretrain" else QUICK | AUGMENTED | {"from": str(source), "optimizer.matrices": "soap"}
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     run(*arguments(verb, corpus, unbroken, 80, settings))
     call = arguments(verb, corpus, broken, 80, settings)

@@ -144,7 +144,8 @@ def tuning_settings(config: FinetuneConfig, plan: Plan) -> dict[str, Any]:
     """The few weights that learn in a frozen encoder, or on top of it, take a higher rate than its own would."""
     if config.tuning == "full":
         return {}
-    settings = {"optimizer.lr": 2e-3 if plan.new_head else 3e-4, "head_lr_scale": 2.0 if plan.new_head else 0.1}
+    rate, head_rate = (4e-3 if config.tuning == "lora" else 2e-3, 4e-3) if plan.new_head else (3e-4, 3e-5)
+    settings = {"optimizer.lr": rate, "head_lr_scale": round(head_rate / rate, 2)}
     if config.tuning == "frozen":  # its output is cached, for one speed and no dropout
         return settings | {
             "augment.speeds": [1.0],
