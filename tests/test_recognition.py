@@ -106,3 +106,9 @@ def test_evaluate_counts_bad_files_and_unknown_characters_as_errors(trained, uns
 def test_a_score_on_data_that_chose_the_model_is_a_dev_score(trained, corpus, cli):
     assert cli("evaluate", trained, trained / "dev.jsonl").out.startswith("dev WER")
     assert ssl_asr.evaluate(trained, corpus).split == "train"
+
+
+def test_a_tenth_of_a_second_holds_no_word(trained):
+    recogniser = ssl_asr.load(trained)
+    recogniser.model.head.output.bias[-1] += 100  # it now hears a letter in anything
+    assert [one.text for one in recogniser.transcribe([speak("a")[:1600], speak("a")[:1601]])] == ["", "e"]

@@ -10,6 +10,7 @@ from helpers import (
     QUICK,
     SMALL,
     batch_of,
+    first_cer,
     read_jsonl,
     save_with_processor,
     small_encoder,
@@ -60,9 +61,10 @@ def test_a_neck_learns_over_a_frozen_encoder_that_hears_each_clip_once(
     summary = ssl_asr.finetune(corpus, tmp_path, from_=trained, tuning="frozen", steps=70, overrides=QUICK | settings)
     assert len(heard) == 60
     assert ssl_asr.evaluate(summary, unseen).cer < 10
+    assert first_cer(tmp_path) < 20
     model = checkpoint(tmp_path, 70)
     assert not moved(load_model(trained / "model").encoder, model.encoder)
-    assert model.neck.layer_scores.std() > 0
+    assert {"layer_scores", "projection.weight"} <= moved(checkpoint(tmp_path, 0).neck, model.neck)
     with pytest.raises(UserError, match="no place for a neck"):
         ssl_asr.export(summary, tmp_path / "out")
 
@@ -71,6 +73,7 @@ def test_a_neck_learns_over_a_frozen_encoder_that_hears_each_clip_once(
 def test_a_neck_ignores_the_rest_of_the_batch(kind):
     encoder, texts = small_encoder().eval(), ["ab", "cab bad", "e"]
     neck = NeckConfig(kind=kind, width=16).build(encoder.config).eval()
+    torch.nn.init.normal_(neck.output.weight)
     together, *alone = (
         neck(all_layers(encoder.encode(batch_of(some).waveforms))).values for some in [texts, *zip(texts)]
     )

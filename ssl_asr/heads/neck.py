@@ -15,6 +15,7 @@ from ssl_asr.encoders.conformer import ConformerConfig
 from ssl_asr.encoders.context import Context, DropoutConfig, Shape
 from ssl_asr.encoders.encoder import Encoded, EncoderConfig
 from ssl_asr.encoders.transformer import TransformerConfig
+from ssl_asr.heads.branched import zero_output
 from ssl_asr.nn.random import dropout
 
 _BLOCKS: dict[str, TransformerConfig | ConformerConfig] = {
@@ -46,6 +47,16 @@ def all_layers(encoded: Encoded) -> Frames:
     return encoded.output.with_values(F.layer_norm(states, states.shape[2:]))
 
 
+def scores_favouring(depth: int, layers: int) -> Tensor:
+    """Where a neck's `layer_scores` start: with most of the weight on one layer."""
+    return 0.4 * (torch.arange(layers + 1) == depth)
+
+
+def weighted_sum(layers: Frames, scores: Tensor) -> Tensor:
+    # At the rate of the matrices, scores would take thousands of updates to tell the layers apart.
+    return (layers.values * (10 * scores).softmax(0).to(layers.values)[:, None]).sum(1).float()
+
+
 class _LstmBlock(nn.Module):
     """Two one-way LSTMs over padded batches. On a CPU, torch's packed sequences take a far slower path."""
 
@@ -63,6 +74,8 @@ class _LstmBlock(nn.Module):
 
 
 class Neck(nn.Module):
+    """It adds to the weighted sum, and at first adds nothing. So a head can be fitted before it has learned."""
+
     def __init__(self, config: NeckConfig, encoder: EncoderConfig) -> None:
         super().__init__()
         self.config, width = config, config.width
@@ -74,12 +87,11 @@ class Neck(nn.Module):
             for _ in range(config.layers)
         )
         self.norm = nn.LayerNorm(width)
+        self.output = zero_output(width, encoder.width)
 
     def forward(self, layers: Frames) -> Frames:
-        rate, values = self.config.dropout * self.training, layers.values
-        # At the rate of the matrices, scores would take thousands of updates to tell the layers apart.
-        weights = (10 * self.layer_scores).softmax(0).to(values.dtype)
-        x = self.projection(dropout((values * weights[:, None]).sum(1), rate))
+        rate, summed = self.config.dropout * self.training, weighted_sum(layers, self.layer_scores)
+        x = self.projection(dropout(summed, rate))
         for block in self.blocks:
             x = block(x, Context(layers.packing, DropoutConfig(hidden=rate), None))
-        return layers.with_values(self.norm(x))
+        return layers.with_values(summed + self.output(self.norm(x)) / self.config.width**0.5)

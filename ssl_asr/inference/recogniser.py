@@ -39,6 +39,7 @@ from ssl_asr.nn.kernels import StridedConvolution, use_kernels
 Array = NDArray[Any] | Tensor
 
 _SHORT_JOB_SECONDS = 120.0
+_WORDLESS_SAMPLES = SAMPLE_RATE // 10  # so few hold no word, though they may hold a phone
 
 
 class _Piece(NamedTuple):
@@ -121,9 +122,9 @@ class Recogniser:
     def transcribe_each(self, sources: Sequence[Source]) -> Iterator[Transcript]:
         """In order, each as soon as it is whole."""
         self._prepare(sum(source.seconds for source in sources))
-        current = None
+        current, wordless = None, 0 if self.vocabulary.kind == "tokens" else _WORDLESS_SAMPLES
         for batch in self._batches(sources):
-            self._recognise([piece for piece in batch if len(piece.samples)])
+            self._recognise([piece for piece in batch if len(piece.samples) > wordless])
             for piece in batch:
                 if current is not None and current is not piece.transcript:
                     yield current.finished()

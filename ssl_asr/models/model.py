@@ -63,7 +63,7 @@ class Model(nn.Module):
             add_low_rank(encoder.blocks, config.lora_rank)
         self.objective = config.objective.build(config.encoder) if config.objective else None
         self.neck = config.neck.build(config.encoder)
-        width = config.neck.width if self.neck else config.encoder.width
+        width = config.encoder.width
         self.tagger = Tagger(config.languages, width) if config.languages else None
         self.head = config.head.build(width, config.vocabulary) if config.head and config.vocabulary else None
 

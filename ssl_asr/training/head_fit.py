@@ -14,6 +14,7 @@ from torch import Tensor
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Batch
 from ssl_asr.heads.ctc import CtcConfig, CtcHead
+from ssl_asr.heads.neck import all_layers, scores_favouring, weighted_sum
 from ssl_asr.models.features import Features
 from ssl_asr.nn.device import Precision, autocast
 from ssl_asr.text.vocabulary import Speller, Vocabulary
@@ -32,6 +33,11 @@ class Pair(NamedTuple):
     labels: list[int]
 
 
+class FittedHead(NamedTuple):
+    depth: int
+    weights: dict[str, Tensor]
+
+
 def fit_head(
     features: Features,
     batches: Iterable[Batch],
@@ -39,12 +45,13 @@ def fit_head(
     vocabulary: Vocabulary,
     spell: Speller,
     precision: Precision,
-) -> tuple[int, dict[str, Tensor]]:
-    """The best of `depths`, and the weights of a head on that many layers."""
-    pairs, best = frozen_features(features, batches, depths, spell, precision), depths[-1]
+    under_neck: bool,
+) -> FittedHead:
+    """At the best of `depths`."""
+    pairs, best = frozen_features(features, batches, depths, spell, precision, under_neck), depths[-1]
     if len(depths) > 1 and len(pairs[best]) >= _HELD_OUT_EVERY:
         best = min(depths, key=lambda depth: _held_out_loss(pairs[depth], vocabulary) * depth**_PRICE_OF_DEPTH)
-    return best, fit_linear_head(pairs[best], vocabulary, _STEPS).cpu().state_dict()
+    return FittedHead(best, fit_linear_head(pairs[best], vocabulary, _STEPS).cpu().state_dict())
 
 
 def useful_depths(layers: int) -> list[int]:
@@ -53,7 +60,12 @@ def useful_depths(layers: int) -> list[int]:
 
 
 def frozen_features(
-    features: Features, batches: Iterable[Batch], depths: Sequence[int], spell: Speller, precision: Precision
+    features: Features,
+    batches: Iterable[Batch],
+    depths: Sequence[int],
+    spell: Speller,
+    precision: Precision,
+    under_neck: bool = False,
 ) -> dict[int, list[Pair]]:
     encoder = features.encoder.eval()
     device = encoder.mask_embedding.device
@@ -63,8 +75,11 @@ def frozen_features(
         with torch.no_grad(), autocast(precision, device):
             encoded = encoder(features(batch.to(device)))
             for depth in depths:
-                frames = encoded.output.with_values(encoder.read_out(encoded.hidden_states[depth]).float())
-                pairs[depth] += map(Pair, frames.split(), targets)
+                if under_neck:
+                    values = weighted_sum(all_layers(encoded), scores_favouring(depth, encoder.config.layers))
+                else:
+                    values = encoder.read_out(encoded.hidden_states[depth]).float()
+                pairs[depth] += map(Pair, encoded.output.with_values(values).split(), targets)
     return pairs
 
 

@@ -251,7 +251,8 @@ class Trainer:
         """The validations that may give the model, best first; the later one wins a tie."""
         if self.task.select_by is None:
             return self.state.validations[-1:]
-        return sorted(reversed(self.state.validations), key=self.task.badness)[: self.config.validation.average]
+        ranked = sorted(self.state.validations, key=lambda one: (self.task.badness(one), -one["step"]))
+        return ranked[: self.config.validation.average]
 
     def _best_steps(self) -> list[int]:
         return [int(validation["step"]) for validation in self._ranked()]

@@ -12,12 +12,13 @@ from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.mixing import sample_mixed
 from ssl_asr.encoders.encoder import Encoder
+from ssl_asr.heads.neck import scores_favouring
 from ssl_asr.models.features import Features
 from ssl_asr.models.model import Model, ModelConfig
 from ssl_asr.models.tuning import ensure_adapters
 from ssl_asr.text.subwords import fitting_size, train_subwords
 from ssl_asr.text.vocabulary import Vocabulary
-from ssl_asr.training.head_fit import fit_head, useful_depths
+from ssl_asr.training.head_fit import FittedHead, fit_head, useful_depths
 from ssl_asr.training.processes import on_main
 from ssl_asr.workflows import finetune_settings as settings
 from ssl_asr.workflows.datasets import Split
@@ -56,7 +57,9 @@ def new_model(session: Session[FinetuneConfig], source: Model | None, features: 
     if model.head and (fault := model.head.search_fault(config.search)):
         raise UserError(f"search: {fault}")
     if fitted and model.ctc:
-        model.ctc.load_state_dict(fitted)
+        model.ctc.load_state_dict(fitted.weights)
+    if fitted and model.neck:
+        model.neck.layer_scores.data = scores_favouring(fitted.depth, encoder.config.layers)
     if source:
         _carry_over(source, model, kept)
     return model
@@ -79,8 +82,7 @@ def _choose_plan(
     if source and kept == "head":
         session.choose(settings.kept_head_settings(source.config))
     if session.config.neck.kind != "none":
-        # It weighs the layers itself, and nothing can be fitted to its random output.
-        session.choose({"keep_layers": "all", "head_fit_seconds": 0})
+        session.choose({"keep_layers": "all"})  # it weighs them itself
     return plan
 
 
@@ -151,25 +153,22 @@ def _grown(rows: Tensor, wanted: torch.Size | None, before: int, after: int) -> 
     return torch.cat([rows, rows.mean(0).expand(after - before, *rows.shape[1:])])
 
 
-def _fit_head(
-    session: Session[FinetuneConfig], features: Features, vocabulary: Vocabulary, split: Split
-) -> dict[str, Tensor]:
+def _fit_head(session: Session[FinetuneConfig], features: Features, vocabulary: Vocabulary, split: Split) -> FittedHead:
     """Also drops the layers above the best one, where the settings ask for that."""
     config, encoder = session.config, features.encoder
-    layers = encoder.config.layers
-    depths = useful_depths(layers) if config.keep_layers == "best" else [layers]
+    layers, under_neck = encoder.config.layers, config.neck.kind != "none"
+    depths = useful_depths(layers) if config.keep_layers == "best" or under_neck else [layers]
     sample = sample_mixed(split.train, split.shares, config.head_fit_seconds)
     log.info("fitting it to %s of frozen features", spoken_duration(sample.seconds))
     encoder.front_end.requires_grad_(not config.freeze_front_end)
     batches = Loader(sample, encoder.geometry, split=vocabulary.split).one_pass(config.batch.seconds)
-    fit = partial(
-        fit_head, features, batches, depths, vocabulary, vocabulary.speller(config.normaliser), config.precision
-    )
-    depth, weights = on_main(session.accelerator, fit)
-    if depth < layers:
+    spell = vocabulary.speller(config.normaliser)
+    fit = partial(fit_head, features, batches, depths, vocabulary, spell, config.precision, under_neck)
+    fitted = on_main(session.accelerator, fit)
+    if (depth := fitted.depth) < layers and config.keep_layers == "best":
         log.info(
             "it fits layer %d best, so the %d above are dropped; keep_layers=all keeps them", depth, layers - depth
         )
         encoder.keep_lower_layers(depth)
         session.choose({"keep_layers": depth})
-    return weights
+    return fitted
