@@ -32,14 +32,16 @@ def hold_out(table: Table, share: float) -> tuple[Table, Table, str]:
     held, wanted = dev.seconds_by_group(count), share * sizes
     if count == 1 or (how == "speaker" and np.all((wanted / 3 <= held) & (held <= np.minimum(3 * wanted, sizes / 2)))):
         return train, dev, how
-    trains, devs, ways = [], [], {}
+    trains, devs, ways = [], [], []
     for own in (table.rows["group"] == group for group in np.flatnonzero(sizes)):
         if len(train := table.take(own)) > 1:
             train, dev, how = split_off(train, share * train.seconds, table.take(~own))
             devs.append(dev)
-            ways[how] = None
+            ways.append(how)
         trains.append(train)
-    return (Table.joined(trains), Table.joined(devs), " and ".join(ways)) if devs else split_off(table, 0.0)
+    if not devs:
+        return split_off(table, 0.0)
+    return Table.joined(trains), Table.joined(devs), " and ".join(dict.fromkeys(ways))
 
 
 def split_off(table: Table, seconds: float, others: Table | None = None) -> tuple[Table, Table, str]:

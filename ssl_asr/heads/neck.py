@@ -94,4 +94,5 @@ class Neck(nn.Module):
         x = self.projection(dropout(summed, rate))
         for block in self.blocks:
             x = block(x, Context(layers.packing, DropoutConfig(hidden=rate), None))
+        # Scaled down, since a fitted head has large weights.
         return layers.with_values(summed + self.output(self.norm(x)) / self.config.width**0.5)
