@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ssl_asr.core.errors import Interrupted, TrainingError, UserError
 
 if TYPE_CHECKING:
+    from ssl_asr import lm
     from ssl_asr.workflows.demo import demo
     from ssl_asr.workflows.evaluate import evaluate
     from ssl_asr.workflows.export import export
@@ -24,6 +25,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "lm":
+            return import_module("ssl_asr.lm")
         return getattr(import_module(f"ssl_asr.workflows.{name}"), name)
 
 
@@ -37,6 +40,7 @@ __all__ = [
     "export",
     "finetune",
     "inspect",
+    "lm",
     "load",
     "pretrain",
     "score",

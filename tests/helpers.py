@@ -13,6 +13,9 @@ import transformers
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.language.reading import Reader
+from ssl_asr.text.alphabet import Alphabet
+from ssl_asr.text.vocabulary import Vocabulary
 
 PITCHES = {"a": 300, "b": 600, "c": 1100, "d": 1900, "e": 3000, " ": 4500, "_": 0}  # _ is a pause
 SMALL_ENCODER = {
@@ -63,6 +66,27 @@ def write_corpus(folder, count, seed=0):
         rows.append({"audio": str(folder / f"{seed}-{number}.wav"), "text": " ".join(words)})
         soundfile.write(rows[-1]["audio"], speak(rows[-1]["text"], number), 16000)
     return write_manifest(folder / "data.jsonl", rows)
+
+
+LETTERS = Alphabet(vocabulary=Vocabulary.of_characters("abcde"))
+
+
+def sentences_of(count, seed=0):
+    """Short words are common and long ones rare, as in any language."""
+    generator = random.Random(seed)
+
+    def word():
+        return "".join(generator.choices("abcde", [9, 5, 3, 2, 1], k=generator.choice([1, 1, 2, 2, 3, 4])))
+
+    return [" ".join(word() for _ in range(generator.randint(1, 7))) for _ in range(count)]
+
+
+def text_of(sentences, alphabet=LETTERS):
+    return Reader(alphabet).read(sentences).text
+
+
+def sentences_in(text, between=" "):
+    return [between.join(text.symbols[n] for n in ids[:-1]) for ids in np.split(text.ids, text.ends + 1)[:-1]]
 
 
 def batch_of(texts, geometry=None):

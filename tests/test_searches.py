@@ -13,10 +13,10 @@ from torch.testing import assert_close
 
 from ssl_asr.core.frames import Frames
 from ssl_asr.decoding.beam import beam_search
-from ssl_asr.decoding.ctc import best_prefixes
 from ssl_asr.decoding.ctc_prefix import CtcPrefixScorer
 from ssl_asr.decoding.search import Search
 from ssl_asr.heads import transducer
+from ssl_asr.heads.ctc import CtcConfig
 from ssl_asr.heads.gru import GruConfig
 from ssl_asr.heads.hybrid import HybridConfig
 from ssl_asr.heads.segmental import SegmentalConfig
@@ -91,7 +91,8 @@ def test_the_ctc_prefix_score_stays_exact_over_a_minute():
 def test_both_ctc_searches_find_the_likeliest_label_sequences(seed, frames):
     log_probs = torch.randn(frames, 3, generator=torch.manual_seed(seed)).log_softmax(1)
     scores = {labels: math.log(p) for labels, p in ctc_probabilities(log_probs).items()}
-    assert_are_the_best(best_prefixes(log_probs, 0, 1000)[:5], scores)
+    head, _ = random_head(CtcConfig(), seed, [1])
+    assert_are_the_best(head.prefixes(Frames.join([log_probs], 0), 1000, 5, fusion=None)[0], scores)
     scorer = CtcPrefixScorer(Frames.join([log_probs], 0), 0)
     assert_are_the_best(beam_search([(1, scorer)], torch.tensor([frames]), 0, EXHAUSTIVE)[0], scores)
 

@@ -2,43 +2,57 @@
 
 import glob
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ssl_asr.checkpoints import native, transformers_folder
-from ssl_asr.checkpoints.transformers_config import CONFIG, adapter_file
+from ssl_asr.checkpoints.alphabets import adapter_file
+from ssl_asr.checkpoints.layout import BUNDLED, CONFIG, DESCRIPTION, language_model_kind
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
-from ssl_asr.models.model import Model
+
+if TYPE_CHECKING:
+    from ssl_asr.models.model import Model
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def locate(model: PathLike, language: str | None = None) -> Path:
     """The folder that holds the model's files. A hub id is downloaded, once, with any adapters for `language`."""
-    path = Path(model).expanduser()
-    if not path.exists():
-        if not _HUB_ID.fullmatch(str(model)):
-            raise UserError(
-                f"{model}: no such folder; a model is a run folder, a model folder or a hub id (owner/name)"
-            )
-        path = _download(str(model), language)
+    adapters = [glob.escape(adapter_file(language))] if language else []
+    path = fetch(model, "a model is a run folder, a model folder or a hub id (owner/name)", adapters)
     for folder in (path, path / "model"):
-        if (folder / native.DESCRIPTION).is_file() or (folder / CONFIG).is_file():
+        if language_model_kind(folder):
+            raise UserError(f"{model}: this is a language model, where a speech model is expected")
+        if (folder / DESCRIPTION).is_file() or (folder / CONFIG).is_file():
             return folder
+    require_finished(path)
+    raise UserError(f"{model}: not a model folder; it has neither {DESCRIPTION} nor {CONFIG}")
+
+
+def fetch(name: PathLike, expected: str, more_files: Sequence[str]) -> Path:
+    if (path := Path(name).expanduser()).exists():
+        return path
+    if not _HUB_ID.fullmatch(str(name)):
+        raise UserError(f"{name}: no such folder; {expected}")
+    return _download(str(name), more_files)
+
+
+def require_finished(path: Path) -> None:
     if (path / "checkpoints").is_dir():
         raise UserError(f"{path}: this run has not finished; repeat its command, with a smaller budget if you like")
-    raise UserError(f"{model}: not a model folder; it has neither {native.DESCRIPTION} nor {CONFIG}")
 
 
-def load_model(folder: Path, language: str | None = None) -> Model:
+def load_model(folder: Path, language: str | None = None) -> "Model":
     """`language` picks among the adapters of an MMS checkpoint, if it has some for that language."""
-    if (folder / native.DESCRIPTION).is_file():
+    from ssl_asr.checkpoints import native, transformers_folder  # slow to import
+
+    if (folder / DESCRIPTION).is_file():
         return native.load(folder).merged()
     return transformers_folder.load(folder, language)
 
 
-def _download(repo_id: str, language: str | None) -> Path:
+def _download(repo_id: str, more_files: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -48,7 +62,7 @@ def _download(repo_id: str, language: str | None) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2})  # type: ignore[no-untyped-call]
 
-    wanted = ["*.json", "model*.safetensors", *([glob.escape(adapter_file(language))] if language else [])]
+    wanted = ["*.json", "model*.safetensors", f"{BUNDLED}/*.safetensors", *more_files]
     try:
         folder = Path(snapshot_download(repo_id, allow_patterns=wanted, tqdm_class=Patient))
         if not any(folder.glob("model*.safetensors")):

@@ -1,12 +1,13 @@
 """The JSON files of a transformers checkpoint, in both directions."""
 
-import re
 from pathlib import Path
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from ssl_asr.checkpoints.alphabets import read_vocabulary
+from ssl_asr.checkpoints.layout import CONFIG
 from ssl_asr.checkpoints.transformers_families import FAMILIES, PREPROCESSOR, Json
-from ssl_asr.config.recipes import flatten, nest
+from ssl_asr.config.recipes import nest
 from ssl_asr.config.settings import explain, parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.encoders.encoder import EncoderConfig
@@ -17,15 +18,10 @@ from ssl_asr.objectives.contrastive import ContrastiveConfig
 from ssl_asr.objectives.quantiser import QuantiserConfig
 from ssl_asr.text.vocabulary import SPACE, Vocabulary
 
-CONFIG = "config.json"
 _PREPROCESSOR_CONFIG = "preprocessor_config.json"
-_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
-class _Attachments(BaseModel):
-    """The keys of a head and of a quantiser."""
-
-    pad_token_id: NonNegativeInt | None = 0
+class _Quantiser(BaseModel):
     num_codevector_groups: int = Field(2, gt=0)
     num_codevectors_per_group: int = 320
     codevector_dim: int = 256
@@ -59,7 +55,7 @@ def read_model(
     folder: Path, encoder: EncoderConfig, labels: int, has_quantiser: bool, adapted_to: str | None
 ) -> ModelConfig:
     """`labels` are those of its CTC head, or 0."""
-    theirs = parse_json_file(_Attachments, folder / CONFIG)
+    theirs = parse_json_file(_Quantiser, folder / CONFIG)
     groups = theirs.num_codevector_groups
     try:
         quantiser = QuantiserConfig(
@@ -70,38 +66,10 @@ def read_model(
             encoder=encoder,
             objective=objective if has_quantiser else None,
             head=CtcConfig() if labels else None,
-            vocabulary=_read_vocabulary(folder, labels, theirs.pad_token_id or 0, adapted_to) if labels else None,
+            vocabulary=read_vocabulary(folder, adapted_to, labels) if labels else None,
         )
     except ValidationError as error:
         raise UserError(f"{folder / CONFIG}: {explain(error)}") from None
-
-
-def adapter_file(language: str) -> str:
-    return f"adapter.{language}.safetensors"
-
-
-def adapter_languages(folder: Path) -> list[str]:
-    """Those of an MMS checkpoint, whose `vocab.json` has an alphabet for each."""
-    alphabets = parse_json_file(Json, path) if (path := folder / "vocab.json").exists() else {}
-    return [language for language, alphabet in alphabets.items() if isinstance(alphabet, dict)]
-
-
-def _read_vocabulary(folder: Path, size: int, blank: int, adapted_to: str | None) -> Vocabulary:
-    path = folder / "tokenizer_config.json"
-    settings = flatten(parse_json_file(Json, path)) if path.exists() else {}
-    if language := adapted_to or settings.get("target_lang"):  # the latter's adapters are among the main weights
-        labels = parse_json_file(dict[str, dict[str, int]], folder / "vocab.json").get(str(language))
-        if labels is None:
-            raise UserError(f"{path}: target_lang is {language!r}, which vocab.json does not have")
-    else:
-        labels = parse_json_file(dict[str, int], folder / "vocab.json")
-    delimiter = settings.get("word_delimiter_token", settings.get("word_delimiter_token.content", "|"))
-    spelled = {
-        label: SPACE if token == delimiter else token.lower() if settings.get("do_lower_case") else token
-        for token, label in labels.items()
-        if label != blank and not _SPECIAL_TOKEN.fullmatch(token)
-    }
-    return Vocabulary(tokens=tuple(spelled.get(label, "") for label in range(size)), blank=blank)
 
 
 def describe(config: ModelConfig, family: str, architecture: str) -> dict[str, Json]:

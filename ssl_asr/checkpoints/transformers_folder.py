@@ -7,9 +7,11 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ssl_asr.checkpoints import transformers_config
+from ssl_asr.checkpoints.alphabets import adapter_file, adapter_languages
+from ssl_asr.checkpoints.layout import WEIGHTS
 from ssl_asr.checkpoints.transformers_families import FAMILIES
 from ssl_asr.checkpoints.transformers_names import from_transformers, to_transformers
-from ssl_asr.checkpoints.weights import WEIGHTS, assemble, read_weights, write_weights
+from ssl_asr.checkpoints.weights import assemble, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import atomically
@@ -34,10 +36,10 @@ def _read_shards(folder: Path) -> dict[str, Tensor]:
 
 
 def _read_adapters(folder: Path, language: str | None) -> dict[str, Tensor]:
-    """None for a language that is new to the checkpoint."""
-    if language is None or language not in (known := transformers_config.adapter_languages(folder)):
+    """Empty for a language that is new to the checkpoint."""
+    if language is None or language not in (known := adapter_languages(folder)):
         return {}
-    if (path := folder / transformers_config.adapter_file(language)).exists():
+    if (path := folder / adapter_file(language)).exists():
         return read_weights(path)
     if len(known) > 1:
         raise UserError(f"{path}: no such file, though vocab.json has this language")

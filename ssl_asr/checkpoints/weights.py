@@ -1,21 +1,22 @@
 """Files of weights. Nothing in them is ever executed."""
 
-import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from ssl_asr.core.errors import UserError
+from ssl_asr.core.files import share_like_folder
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelConfig
 
-WEIGHTS = "model.safetensors"
 MASK_EMBEDDING = "encoder.mask_embedding"
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -35,14 +36,18 @@ def write_weights(weights: Mapping[str, Tensor], path: Path) -> None:
         save_file({name: tensor.contiguous() for name, tensor in weights.items()}, path, {"format": "pt"})
     except SafetensorError as error:  # its way of reporting a full disk
         raise OSError(str(error)) from None
-    os.chmod(path, path.parent.stat().st_mode & 0o666)  # it is written for its owner alone
+    share_like_folder(path)
 
 
 def assemble(config: ModelConfig, weights: Mapping[str, Tensor], origin: Path) -> Model:
     """A model with exactly these weights. Only the mask embedding may be missing; it is then zero."""
     with torch.device("meta"):
         model = Model(config, Encoder(config.encoder))
-    weights = {MASK_EMBEDDING: torch.zeros(config.encoder.width), **weights}
+    return filled(model, {MASK_EMBEDDING: torch.zeros(config.encoder.width), **weights}, origin)
+
+
+def filled(model: Module, weights: Mapping[str, Tensor], origin: Path) -> Module:
+    """`model` was built on the meta device."""
     expected = model.state_dict()
     faults = {
         "missing weights": expected.keys() - weights.keys(),

@@ -17,6 +17,7 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, read_text
 
 Tree = dict[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
 Config = TypeVar("Config", bound=Settings)
 
 MAX_RECIPE_CHARACTERS = 100_000
@@ -95,7 +96,7 @@ class Request:
         prefixes = tuple(f"{section}." for section in sections)
         self.values = {key: value for key, value in self.values.items() if not f"{key}.".startswith(prefixes)}
 
-    def add_overrides(self, overrides: Iterable[str] | Mapping[str, Any]) -> None:
+    def add_overrides(self, overrides: Overrides) -> None:
         if isinstance(overrides, Mapping):
             self.add(overrides)
             return

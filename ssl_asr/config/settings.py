@@ -1,5 +1,6 @@
 """The base of every settings class, and readable validation errors."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -21,6 +22,15 @@ class Settings(BaseModel):
         """A copy with other values. Unlike `model_copy`, it validates them."""
         fields = type(self).model_fields
         return self.model_validate({fields[name].alias or name: value for name, value in self} | values)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, object], defaults: Self | None = None) -> Self:
+        """From those of a user's options that are its own, and not None."""
+        given = {name: value for name, value in options.items() if name in cls.model_fields and value is not None}
+        try:
+            return (defaults or cls()).changed(**given)
+        except ValidationError as error:
+            raise UserError(explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

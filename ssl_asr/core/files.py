@@ -1,23 +1,54 @@
 """Reading users' text files, and writing so that nothing is ever half there or replaced by accident."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ssl_asr.core.errors import UserError
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 MAX_LINE_CHARACTERS = 10_000_000
 PARTIAL_SUFFIX = ".partial"
+_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def each_path(paths: Paths) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def plain_suffix(path: Path) -> str:
+    """In lower case, and without that of a compression."""
+    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+
+
+def open_bytes(path: Path, mode: str = "rb", suffix: str | None = None) -> Any:
+    """Compressed as the suffix says."""
+    return _COMPRESSED.get((suffix or path.suffix).lower(), open)(path, mode)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or f"truncated or damaged: {error}"
+        raise UserError(f"{path}: {reason}") from None
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines, without their line ends."""
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        with reading(path), io.TextIOWrapper(open_bytes(path), "utf-8-sig", "surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise UserError(f"{path}:{number}: the line is longer than {MAX_LINE_CHARACTERS:,} characters")
@@ -25,8 +56,6 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 yield number, line.removesuffix("\n")
     except UnicodeEncodeError:
         raise UserError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:
@@ -49,14 +78,14 @@ def writing(path: PathLike) -> Iterator[None]:
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yields a place to build a file or a flat folder, which becomes `path` once it is whole and on disk."""
+    """Yields a place to build a file or a folder, which becomes `path` once it is whole and on disk."""
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
-            for file in partial.iterdir() if partial.is_dir() else [partial]:
+            for file in filter(Path.is_file, partial.rglob("*")) if partial.is_dir() else [partial]:
                 with file.open("r+b") as handle:
                     os.fsync(handle.fileno())
             partial.replace(path)
@@ -67,6 +96,11 @@ def atomically(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def share_like_folder(path: Path) -> None:
+    """For a file that was written for its owner alone."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
 
 
 def remove(path: Path) -> None:

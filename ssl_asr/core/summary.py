@@ -25,6 +25,42 @@ class Summary(BaseModel):
         return self.model
 
 
+class LanguageSummary(BaseModel):
+    """What `lm train` reports."""
+
+    model: str  # the language model's folder
+    kind: str
+    units: str
+    ngrams: list[int] = []  # how many of each order
+    steps: int = 0
+    sentences: int
+    words: int
+    distinct_words: int
+    unspellable_words: int  # they were left out, as were the reserved sentences
+    reserved_sentences: int
+    held_out_words: int
+    unknown_share: float  # of those
+    perplexity: float  # for each unit of the held-out text, without unknown ones
+    seconds: float
+
+    def __fspath__(self) -> str:
+        """It can stand wherever an LM is expected."""
+        return self.model
+
+
+class TuningSummary(BaseModel):
+    """What `lm tune` reports. The rates are dev scores, in percent."""
+
+    weights: dict[str, dict[str, float]]  # for each language model
+    stored: list[str]
+    wer: float
+    cer: float
+    wer_without: float
+    cer_without: float
+    words: int
+    seconds: float
+
+
 class Segmentation(BaseModel):
     """What `segment` reports."""
 

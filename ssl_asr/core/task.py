@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,15 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 
 Units = NDArray[np.int16]
 UNLABELLED = -1
+
+
+class AnyBatch(Protocol):
+    """All that the training loop knows of one."""
+
+    @property
+    def seconds(self) -> float: ...
+
+    def to(self, device: torch.device) -> Self: ...
 
 
 class Example(NamedTuple):
@@ -90,7 +99,7 @@ class ParameterGroup(NamedTuple):
 
 
 class Task(nn.Module, ABC):
-    """All that the training loop knows of a model."""
+    """All that the training loop knows of a model. Each task has its own kind of batch."""
 
     #: What a checkpoint holds.
     model: nn.Module
@@ -107,11 +116,11 @@ class Task(nn.Module, ABC):
         return figures[self.select_by]
 
     @abstractmethod
-    def forward(self, batch: Batch, progress: float) -> Loss:
+    def forward(self, batch: Any, progress: float) -> Loss:
         """The loss at `progress`, the share of the run that is done."""
 
     @abstractmethod
-    def validate(self, batch: Batch) -> dict[str, Ratio]:
+    def validate(self, batch: Any) -> dict[str, Ratio]:
         """Figures on held-out data."""
 
     @abstractmethod

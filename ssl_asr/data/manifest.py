@@ -23,6 +23,8 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.files import read_lines
 from ssl_asr.data.corpus import Corpus, Utterance
 
+MANIFEST_SUFFIXES = ".jsonl", ".ndjson", ".json"
+
 
 class Row(BaseModel):
     """One line. Other keys are ignored."""

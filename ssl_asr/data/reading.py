@@ -13,9 +13,8 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, progress_bar
 from ssl_asr.core.machine import usable_cores
 from ssl_asr.data.corpus import Corpus, Utterance
-from ssl_asr.data.manifest import Row, name_rows, read_manifest
+from ssl_asr.data.manifest import MANIFEST_SUFFIXES, Row, name_rows, read_manifest
 
-MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OTHER_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _ROUNDING_SECONDS = 0.5  # manifests round their durations, some to whole seconds
 _FILES_AT_A_TIME = 256

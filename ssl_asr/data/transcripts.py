@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.files import read_lines
 from ssl_asr.core.log import list_problems
-from ssl_asr.data.manifest import Row, name_rows, read_rows
-from ssl_asr.data.reading import MANIFEST_SUFFIXES
+from ssl_asr.data.manifest import MANIFEST_SUFFIXES, Row, name_rows, read_rows
 
 _ID = re.compile(r"(?=.*\d)(?=.*\D)[\w./@-]+")
 

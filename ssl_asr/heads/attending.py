@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from ssl_asr.config.settings import Share
 from ssl_asr.core.frames import Frames
 from ssl_asr.decoding.beam import Scorer, beam_search, rows_of
-from ssl_asr.decoding.ctc import aligned, best_prefixes
 from ssl_asr.decoding.ctc_prefix import CtcPrefixScorer
+from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.hypotheses import Candidate, Emission, Hypothesis
+from ssl_asr.decoding.language_scorers import language_scorers
 from ssl_asr.decoding.search import Search
 from ssl_asr.heads.branched import BranchedConfig, BranchedHead, Memory
 from ssl_asr.heads.decoder import Decoded, Decoder, Given, waves
@@ -113,31 +114,39 @@ class AttendingHead(BranchedHead):
             return "two_pass and a ctc_weight above 0 need a CTC branch, and this head was trained without one"
         return None
 
-    def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
+    def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
         memory = self.remember(frames)
-        found = self._rescored(memory, search) if search.two_pass else self._searched(memory, frames, search)
-        if memory.ctc is None or not search.ctc_weight:  # CTC might then have no path for them
-            return self.in_encoder_frames(self._timed_by_attention(memory, found), frames)
-        each = zip(memory.ctc.split(), found, strict=True)
-        return [[aligned(log_probs, one, self.blank) for one in best] for log_probs, best in each]
+        found = (
+            self._rescored(memory, search, fusion)
+            if search.two_pass
+            else self._searched(memory, frames, search, fusion)
+        )
+        if self.ctc and memory.ctc and search.ctc_weight:  # at no weight, CTC might have no path for them
+            return self.ctc.timed(memory.ctc, found)
+        return self.in_encoder_frames(self._timed_by_attention(memory, found), frames)
 
-    def _searched(self, memory: Memory, frames: Frames, search: Search) -> list[list[Candidate]]:
+    def _searched(self, memory: Memory, frames: Frames, search: Search, fusion: Fusion | None) -> list[list[Candidate]]:
         (keys, guide), packing = self._listen(memory), frames.packing
         scorers: list[tuple[float, Scorer]] = [(search.ctc_weight, guide.ctc)] if guide.ctc else []
         scorers.append((1 - search.ctc_weight, DecoderScorer(self.decoder, keys, guide, self.blank)))
+        scorers += language_scorers(fusion, len(packing.lengths), self.blank, packing.device)
         return beam_search(scorers, packing.send(np.array(packing.lengths)), self.blank, search)
 
-    def _rescored(self, memory: Memory, search: Search) -> list[list[Candidate]]:
+    def _rescored(self, memory: Memory, search: Search, fusion: Fusion | None) -> list[list[Candidate]]:
+        assert self.ctc is not None
         assert memory.ctc is not None
-        beams = [best_prefixes(log_probs, self.blank, search.width) for log_probs in memory.ctc.split()]
-        scores = _log_probs_of(*self._forced(memory, [[one.labels for one in beam] for beam in beams])).sum(2).tolist()
-
-        def joint(first: Candidate, second: float) -> Candidate:
-            weighed = search.ctc_weight * first.score + (1 - search.ctc_weight) * second
-            return Candidate(first.labels, weighed + search.length_bonus * len(first.labels))
-
-        rescored = (map(joint, beam, row) for beam, row in zip(beams, scores, strict=True))
-        return [sorted(beam, key=lambda one: -one.score)[: search.nbest] for beam in rescored]
+        guiding = fusion if fusion and not fusion.neural else None  # a network joins only the second pass
+        width = max(search.width, self.ctc.beam_for(guiding)) if guiding else search.width
+        found = self.ctc.prefixes(memory.ctc, width, search.width, guiding)
+        beams = [[one.labels for one in best] for best in found]
+        rescored = []
+        for best, beam, own in zip(found, beams, _log_probs_of(*self._forced(memory, beams)).sum(2), strict=True):
+            language = fusion.scores(beam) if fusion else np.zeros(len(beam))
+            ctc, decoder = np.array([one.score for one in best]) - language * bool(guiding), own.numpy(force=True)
+            scores = search.ctc_weight * ctc + (1 - search.ctc_weight) * decoder[: len(beam)] + language
+            scores += search.length_bonus * np.array(list(map(len, beam)))
+            rescored.append(sorted(map(Candidate, beam, scores.tolist()), key=lambda one: -one.score)[: search.nbest])
+        return rescored
 
     def _timed_by_attention(self, memory: Memory, found: list[list[Candidate]]) -> list[list[Hypothesis]]:
         decoded, targets = self._forced(memory, [[one.labels for one in best] for best in found])

@@ -7,6 +7,7 @@ from torch import nn
 
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Loss
+from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.hypotheses import Hypothesis
 from ssl_asr.decoding.search import Search
 
@@ -18,8 +19,12 @@ class Head(nn.Module, ABC):
     def forward(self, frames: Frames, labels: Labels) -> Loss: ...
 
     @abstractmethod
-    def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
+    def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
         """For each utterance, from one to `search.nbest` hypotheses, the best first."""
+
+    def beam_for(self, fusion: Fusion | None) -> int:
+        """The default. A language model needs more hypotheses than a head alone."""
+        return 16
 
     def search_fault(self, search: Search) -> str | None:
         """Why this head cannot search so, if it cannot."""

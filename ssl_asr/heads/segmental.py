@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ssl_asr.core.frames import Frames
+from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.hypotheses import Hypothesis
 from ssl_asr.decoding.search import Search
 from ssl_asr.decoding.segments import best_segmentations
@@ -78,7 +79,8 @@ class SegmentalHead(BranchedHead):
             losses.append(torch.where(right > -torch.inf, loss, 0.0))  # with more labels than frames, only CTC learns
         return torch.stack(losses).sum()
 
-    def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
+    def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
         each = self.scores(self.remember(frames))
-        found = (best_segmentations(scores, self.blank, search.width)[: search.nbest] for scores in each)
-        return self.in_encoder_frames(found, frames)
+        found = (best_segmentations(scores, self.blank, search.width) for scores in each)
+        ranked = map(fusion.rescored, found) if fusion else found
+        return self.in_encoder_frames((best[: search.nbest] for best in ranked), frames)

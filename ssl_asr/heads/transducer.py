@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ssl_asr.core.frames import Frames
+from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.hypotheses import Hypothesis
+from ssl_asr.decoding.language_scorers import language_scorers
 from ssl_asr.decoding.search import Search
 from ssl_asr.decoding.transducer import transducer_search
 from ssl_asr.heads.branched import BranchedConfig, BranchedHead, Memory, zero_output
@@ -92,7 +94,7 @@ class TransducerHead(BranchedHead):
     def _ways_on(self, frames: Tensor, predicted: Tensor, labels: Tensor) -> Tensor:
         return self.joint(frames[:, None], predicted).gather(2, labels.expand(len(frames), -1, -1))
 
-    def decode(self, frames: Frames, search: Search) -> list[list[Hypothesis]]:
+    def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
         memory = self.remember(frames)
         heard, packing = self.heard(memory), memory.packing
 
@@ -101,5 +103,6 @@ class TransducerHead(BranchedHead):
 
         lengths = packing.send(np.array(packing.lengths))
         start = lengths.new_full((self.config.context,), self.blank)
-        found = transducer_search(predict, start, lengths, self.blank, self.config.labels_per_frame, search)
+        scorers = language_scorers(fusion, len(lengths), self.blank, packing.device)
+        found = transducer_search(predict, scorers, start, lengths, self.blank, self.config.labels_per_frame, search)
         return self.in_encoder_frames(found, frames)

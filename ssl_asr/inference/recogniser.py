@@ -8,23 +8,22 @@ from typing import Any, NamedTuple, Unpack, overload
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from ssl_asr.audio.samples import AudioError, Samples
-from ssl_asr.config.settings import explain
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
-from ssl_asr.core.frames import send
+from ssl_asr.core.frames import Frames, send
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log
 from ssl_asr.data.checks import length_fault
 from ssl_asr.data.workers import default_workers, prefetch
 from ssl_asr.decoding.hypotheses import to_words
-from ssl_asr.decoding.search import SearchOptions
+from ssl_asr.decoding.search import Search, SearchOptions
+from ssl_asr.inference.guidance import Guidance
 from ssl_asr.inference.sources import Source, sources_of
 from ssl_asr.inference.transcript import Transcript
-from ssl_asr.models.model import Model
+from ssl_asr.models.model import Model, Recognised
 from ssl_asr.nn.device import (
     HALF_TYPES,
     autocast,
@@ -55,12 +54,11 @@ class Recogniser:
         """Takes the model over: it moves to the device, and its matrices to the precision."""
         assert model.head is not None
         assert model.config.vocabulary is not None
-        try:
-            self.search = model.config.search.changed(**{k: v for k, v in search.items() if v is not None})
-        except ValidationError as error:
-            raise UserError(explain(error)) from None
+        self.search = Search.from_options(search, model.config.search)
+        self._own_search, self._beam_is_given = self.search, search.get("beam") is not None
         if fault := model.head.search_fault(self.search):
             raise UserError(fault)
+        self.guidance = Guidance()
         self.languages = model.config.languages
         if language and self.languages and language.lower() not in self.languages:
             raise UserError(f"language: the model knows {', '.join(self.languages)}, and not {language!r}")
@@ -79,6 +77,13 @@ class Recogniser:
         if self.precision.startswith("int") and not self._kernels.need_compiling:  # a first frame rounds the weights
             self._prepare(0.0)
             self._recognise([_Piece(Transcript(""), 0.0, np.zeros(self.encoder.geometry.window, np.float32))])
+
+    def guide(self, guidance: Guidance) -> None:
+        """Unless a beam was asked for, it also widens the search."""
+        assert self.model.head is not None
+        self.guidance, self.search = guidance, self._own_search
+        if (guidance.first or guidance.second) and not self._beam_is_given:
+            self.search = self.search.changed(beam=max(self.search.beam, self.model.head.beam_for(guidance.first)))
 
     def _prepare(self, seconds: float) -> None:
         """Settles how to compute, given that so much more audio is coming."""
@@ -122,9 +127,9 @@ class Recogniser:
     def transcribe_each(self, sources: Sequence[Source]) -> Iterator[Transcript]:
         """In order, each as soon as it is whole."""
         self._prepare(sum(source.seconds for source in sources))
-        current, wordless = None, 0 if self.vocabulary.kind == "tokens" else _WORDLESS_SAMPLES
+        current = None
         for batch in self._batches(sources):
-            self._recognise([piece for piece in batch if len(piece.samples) > wordless])
+            self._recognise(self._with_words(batch))
             for piece in batch:
                 if current is not None and current is not piece.transcript:
                     yield current.finished()
@@ -164,16 +169,36 @@ class Recogniser:
         if transcript.error:
             yield _Piece(transcript, 0.0, np.empty(0, np.float32))
 
+    def _with_words(self, pieces: Iterable[_Piece]) -> list[_Piece]:
+        wordless = 0 if self.vocabulary.kind == "tokens" else _WORDLESS_SAMPLES
+        return [piece for piece in pieces if len(piece.samples) > wordless]
+
     @torch.inference_mode()
+    def _encode(self, pieces: Sequence[_Piece]) -> Frames:
+        waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
+        with autocast(self._computing_in, self.device):
+            return self.model.read(self.encoder.encode(waveforms))
+
+    def encode_each(self, sources: Sequence[Source]) -> Iterator[tuple[list[str], Frames]]:
+        """Batches of pieces, with the ids of their sources."""
+        self._prepare(sum(source.seconds for source in sources))
+        for pieces in filter(None, map(self._with_words, self._batches(sources))):
+            yield [piece.transcript.id for piece in pieces], self._encode(pieces)
+
+    @torch.inference_mode()
+    def search_frames(self, frames: Frames, several: bool) -> list[Recognised]:
+        """With `several`, each has as many hypotheses as the beam."""
+        first, second = self.guidance.first, self.guidance.second
+        search = self.search.changed(nbest=self.search.width) if several or second else self.search
+        found = self.model.recognise(frames, search, self._language, first)
+        return [one._replace(hypotheses=second.rescored(one.hypotheses, first)) for one in found] if second else found
+
     def _recognise(self, pieces: Sequence[_Piece]) -> None:
         if not pieces:
             return
-        waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
-        with autocast(self._computing_in, self.device):
-            frames = self.model.read(self.encoder.encode(waveforms))
+        frames = self._encode(pieces)
         # Several hypotheses may spell one text, so n-best draws on the whole beam.
-        search = self.search.changed(nbest=self.search.width) if self.search.nbest > 1 else self.search
-        for piece, found in zip(pieces, self.model.recognise(frames, search, self._language), strict=True):
+        for piece, found in zip(pieces, self.search_frames(frames, self.search.nbest > 1), strict=True):
             spelled = (
                 to_words(one, self.vocabulary, frames.stride / SAMPLE_RATE, piece.offset) for one in found.hypotheses
             )

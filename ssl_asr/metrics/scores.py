@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ssl_asr.core.errors import UserError
-from ssl_asr.metrics.alignment import character_distance, spaced_out, word_distance, word_errors
+from ssl_asr.metrics.alignment import character_distance, word_distance, word_errors
 from ssl_asr.text.normaliser import Normaliser
+from ssl_asr.text.scripts import spaced_out
 
 _RESAMPLES = 2000
 _ENOUGH_GROUPS = 10  # with fewer, a bootstrap interval is far too narrow

@@ -12,6 +12,7 @@ from torch import nn
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames
 from ssl_asr.core.task import Loss, Task
+from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.hypotheses import Hypothesis
 from ssl_asr.decoding.search import Search
 from ssl_asr.encoders.encoder import Encoded, Encoder, EncoderConfig
@@ -22,6 +23,7 @@ from ssl_asr.heads.neck import NeckConfig, all_layers
 from ssl_asr.heads.tagger import Tagger
 from ssl_asr.nn.low_rank import add_low_rank, merge_low_rank
 from ssl_asr.objectives import ObjectiveConfig
+from ssl_asr.text.alphabet import Alphabet
 from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary
 
@@ -45,6 +47,11 @@ class ModelConfig(Settings):
         if (self.head is None) != (self.vocabulary is None):
             raise ValueError("a head and a vocabulary come together")
         return self
+
+    @property
+    def alphabet(self) -> Alphabet:
+        assert self.vocabulary is not None
+        return Alphabet(vocabulary=self.vocabulary, normaliser=self.normaliser)
 
 
 class Recognised(NamedTuple):
@@ -92,7 +99,9 @@ class Model(nn.Module):
         return replace(loss, total=loss.total + _TAG_WEIGHT * tag_loss)
 
     @torch.no_grad()
-    def recognise(self, frames: Frames, search: Search, language: str | None = None) -> list[Recognised]:
+    def recognise(
+        self, frames: Frames, search: Search, language: str | None = None, fusion: Fusion | None = None
+    ) -> list[Recognised]:
         """Without a `language`, a model that has tags names each utterance's."""
         assert self.head is not None
         languages = [language] * len(frames.packing.lengths)
@@ -101,7 +110,7 @@ class Model(nn.Module):
             if self.tagger:
                 frames, tags, _ = self.tagger(frames, languages)
                 languages = [self.config.languages[tag] for tag in tags.tolist()]
-            return list(map(Recognised, self.head.decode(frames, search), languages))
+            return list(map(Recognised, self.head.decode(frames, search, fusion), languages))
 
     def description(self) -> str:
         return self.config.model_dump_json(indent=2)

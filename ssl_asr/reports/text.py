@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ssl_asr.core.log import list_problems, spoken_duration
-from ssl_asr.core.summary import Segmentation, Summary
+from ssl_asr.core.summary import LanguageSummary, Segmentation, Summary, TuningSummary
 from ssl_asr.data.inspection import Inspection
 from ssl_asr.metrics.scores import Comparison, Evaluation, Score
 
@@ -105,6 +105,33 @@ def training(summary: Summary) -> str:
             "left out": f"{len(summary.left_out):,} entries, listed in summary.json" if summary.left_out else "",
         }
     )
+
+
+def language_model(summary: LanguageSummary) -> str:
+    size = f"{sum(summary.ngrams):,} n-grams" if summary.ngrams else f"{summary.steps:,} steps"
+    kind = f"{len(summary.ngrams)}-gram" if summary.ngrams else summary.kind
+    return _table(
+        {
+            "model": summary.model,
+            "kind": f"{kind} of {summary.units}, {size}, in {spoken_duration(summary.seconds)}",
+            "text": f"{summary.words:,} words ({summary.distinct_words:,} distinct) in {summary.sentences:,} sentences",
+            "held out": f"perplexity {summary.perplexity:.4g} over {summary.units}; "
+            f"{summary.unknown_share:.1%} of {summary.held_out_words:,} words are unknown",
+        }
+    )
+
+
+def tuning(summary: TuningSummary) -> str:
+    def described(weights: Mapping[str, float]) -> str:
+        listed = "  ".join(f"{name} {value:g}" for name, value in weights.items() if value)
+        return listed if weights["weight"] else "it does not help on this data, so it will not be used"
+
+    rows = {
+        "dev WER": f"{summary.wer:.2f}, from {summary.wer_without:.2f}, in {summary.words:,} words",
+        "dev CER": f"{summary.cer:.2f}, from {summary.cer_without:.2f}",
+        "stored in": ", ".join(summary.stored),
+    }
+    return "\n".join([*(f"{name}: {described(weights)}" for name, weights in summary.weights.items()), _table(rows)])
 
 
 def demo(model: str, examples: Sequence[tuple[str, str]], result: Evaluation) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from ssl_asr.checkpoints.layout import WEIGHTS
 from ssl_asr.checkpoints.native import write_model
-from ssl_asr.checkpoints.weights import WEIGHTS, read_weights, write_weights
+from ssl_asr.checkpoints.weights import read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PARTIAL_SUFFIX, atomically, remove, write_text, writing

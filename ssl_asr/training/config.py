@@ -78,21 +78,13 @@ class ValidationConfig(Settings):
     average: PositiveInt = 3  # how many of the best checkpoints to average
 
 
-class TrainingConfig(Settings):
+class LoopConfig(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    source: str | None = Field(None, alias="from")
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
     seed: NonNegativeInt = 0
     precision: Precision = "auto"
-    language: str | None = None
-    data: DataConfig = DataConfig()
-    encoder: EncoderConfig = EncoderConfig()
-    dropout: DropoutConfig = DropoutConfig()
-    distortion: DistortionConfig = DistortionConfig()
-    gradient_checkpointing: bool = False
-    compile: bool | None = None  # torch.compile, on a GPU; by default for runs that are long enough to gain
     batch: BatchConfig = BatchConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
@@ -104,6 +96,19 @@ class TrainingConfig(Settings):
         if self.steps and self.minutes:
             raise ValueError("give steps or minutes, not both")
         return self
+
+
+class TrainingConfig(LoopConfig):
+    """For a run on audio."""
+
+    source: str | None = Field(None, alias="from")
+    language: str | None = None
+    data: DataConfig = DataConfig()
+    encoder: EncoderConfig = EncoderConfig()
+    dropout: DropoutConfig = DropoutConfig()
+    distortion: DistortionConfig = DistortionConfig()
+    gradient_checkpointing: bool = False
+    compile: bool | None = None  # torch.compile, on a GPU; by default for runs that are long enough to gain
 
 
 def may_change_on_resume(key: str) -> bool:

@@ -13,7 +13,7 @@ from accelerate.tracking import LOGGER_TYPE_TO_CLASS, GeneralTracker, get_availa
 from ssl_asr.config.recipes import flatten
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import writing
-from ssl_asr.training.config import TrainingConfig
+from ssl_asr.training.config import LoopConfig
 
 _SECONDS_BETWEEN_TRACKED_STEPS = 1.0  # trackers flush or send on every call
 
@@ -29,7 +29,7 @@ def check_trackers(names: Sequence[str]) -> None:
 class Journal:
     """Kept by process 0."""
 
-    def __init__(self, folder: Path, config: TrainingConfig, resumed_step: int | None) -> None:
+    def __init__(self, folder: Path, config: LoopConfig, resumed_step: int | None) -> None:
         self._metrics, self._validation = folder / "metrics.jsonl", folder / "validation.jsonl"
         for path in (self._metrics, self._validation):
             _cut_back(path, -1 if resumed_step is None else resumed_step)
@@ -57,7 +57,7 @@ class Journal:
                 tracker.log(values, step=int(figures["step"]))
 
 
-def _start_tracker(name: str, folder: Path, config: TrainingConfig, resumed_step: int | None) -> GeneralTracker:
+def _start_tracker(name: str, folder: Path, config: LoopConfig, resumed_step: int | None) -> GeneralTracker:
     kind = LOGGER_TYPE_TO_CLASS[name]
     with writing(folder):
         if name == "tensorboard":  # `purge_step` hides what a killed run logged after its checkpoint

@@ -2,12 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,15 +13,14 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from ssl_asr.core.errors import Interrupted, TrainingError, UserError
-from ssl_asr.core.log import list_problems, log, progress_bar
+from ssl_asr.core.log import log, progress_bar
 from ssl_asr.core.task import Task
-from ssl_asr.data.loading import Loader
-from ssl_asr.data.sampling import Sampler
 from ssl_asr.nn.device import release_memory
 from ssl_asr.training import passes
 from ssl_asr.training.budget import Clock
 from ssl_asr.training.checkpoints import State
-from ssl_asr.training.config import TrainingConfig
+from ssl_asr.training.config import LoopConfig
+from ssl_asr.training.feed import Feed, Share
 from ssl_asr.training.journal import Journal
 from ssl_asr.training.memory import peak_memory_bytes
 from ssl_asr.training.optimizer import Optimizer, rate_share
@@ -34,26 +31,6 @@ from ssl_asr.training.run_folder import RunFolder
 from ssl_asr.training.tally import Fetching, Sums, add_up, means
 
 _NON_FINITE_STREAK = 20  # fp16 may skip a dozen steps while it finds its loss scale
-
-
-class Stages(Protocol):
-    """Parts of a run that each need preparing."""
-
-    @property
-    def starts(self) -> Sequence[float]:
-        """As shares of the run, from 0."""
-
-    def prepare(self, stage: int, checkpoint: Path) -> None:
-        """Every process calls this, also on resuming. Until it first returns, the checkpoint is the stage's first."""
-
-
-@dataclass(frozen=True)
-class Data:
-    sampler: Sampler
-    train: Loader
-    dev: Loader
-    stages: Stages | None = None
-    probe: Callable[[Mapping[str, Tensor]], dict[str, float]] | None = None  # more figures, from the whole weights
 
 
 class Outcome(NamedTuple):
@@ -80,7 +57,7 @@ class Trainer:
     """
 
     def __init__(
-        self, task: Task, data: Data, config: TrainingConfig, run: RunFolder, accelerator: Accelerator, clock: Clock
+        self, task: Task, data: Feed, config: LoopConfig, run: RunFolder, accelerator: Accelerator, clock: Clock
     ) -> None:
         self.task, self.data, self.config, self.run = task, data, config, run
         self.accelerator, self.clock = accelerator, clock
@@ -151,7 +128,7 @@ class Trainer:
     def _run_steps(self) -> int:
         """To the end of the stage, or to a signal, whose number is returned."""
         state = self.state
-        shares = passes.shares(self.data.sampler, self.data.train, state.clips_drawn, self.config, self.parallel)
+        shares = self.data.shares(state.clips_drawn, self.config.batch, self.parallel)
         with closing(shares), progress_bar("training", state.progress) as show:
             while state.progress < self._stage_end:
                 due = self._step(next(shares))
@@ -167,7 +144,7 @@ class Trainer:
                     self._save()
         return 0
 
-    def _step(self, share: passes.Share) -> Due:
+    def _step(self, share: Share) -> Due:
         state, device = self.state, self.accelerator.device
         # Schedules are read in the middle of the step, so that neither the first nor the last is wasted.
         progress = state.progress + self.pace.budget.stride(state.step, state.progress) / 2
@@ -205,9 +182,9 @@ class Trainer:
             )
 
     def _measure(self) -> dict[str, float]:
-        figures = passes.validate(self.parallel, self.data.dev, self.config)
+        figures = passes.validate(self.parallel, self.data, self.config)
         if not figures:
-            raise UserError(f"no held-out audio can be read:\n{list_problems(list(self.data.dev.problems.values()))}")
+            raise UserError(self.data.why_none_is_held_out())
         if probe := self.data.probe:
             figures |= on_main(self.accelerator, partial(probe, self.parallel.gather(self.task.model.state_dict())))
         return figures

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ssl_asr.core.task import Ratio
 from ssl_asr.training.budget import Clock, StepBudget, TimeBudget
 from ssl_asr.training.checkpoints import State
-from ssl_asr.training.config import TrainingConfig
+from ssl_asr.training.config import LoopConfig
 from ssl_asr.training.signals import SAVE, STOP, Signals
 from ssl_asr.training.tally import Sums
 
@@ -28,7 +28,7 @@ class Due:
 
 
 class Pace:
-    def __init__(self, config: TrainingConfig, clock: Clock, final_validations: int, leads: bool) -> None:
+    def __init__(self, config: LoopConfig, clock: Clock, final_validations: int, leads: bool) -> None:
         self.config, self.clock, self.leads = config, clock, leads
         self.budget = StepBudget(config.steps) if config.steps else TimeBudget(config.minutes or 0, clock)
         self.signals = Signals(*STOP, SAVE)

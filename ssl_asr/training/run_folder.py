@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +11,14 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from ssl_asr.checkpoints.native import require_known_format
+from ssl_asr.checkpoints.layout import BUNDLED, require_known_format
 from ssl_asr.config.recipes import Tree, flatten, parse_yaml, to_yaml
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PARTIAL_SUFFIX, read_text, remove, write_text, writing
 from ssl_asr.core.summary import Summary
 from ssl_asr.training.checkpoints import Checkpoints
-from ssl_asr.training.config import TrainingConfig, may_change_on_resume
+from ssl_asr.training.config import LoopConfig, may_change_on_resume
 
 _FORMAT_VERSION = 1
 
@@ -40,7 +41,7 @@ class Identity(BaseModel):
             for key in keys
             if then.get(key) != now.get(key)
         ]
-        return found or (["it was given other audio or transcripts"] if other.data not in ("", self.data) else [])
+        return found or (["it was given other audio or text"] if other.data not in ("", self.data) else [])
 
 
 class RunFolder:
@@ -91,7 +92,7 @@ class RunFolder:
             return None
         return parse_json_file(Summary, self._summary).model_copy(update={"model": str(self.model)})
 
-    def begin(self, identity: Identity, config: TrainingConfig, notes: Mapping[str, str]) -> None:
+    def begin(self, identity: Identity, config: LoopConfig, notes: Mapping[str, str]) -> None:
         """`notes` are more files, by name."""
         write_text(self._identity, identity.model_dump_json(indent=2))
         remove(self._summary)
@@ -104,6 +105,8 @@ class RunFolder:
     def finish(self, summary: Summary) -> None:
         """Puts the staged model in place."""
         with writing(self.model):
+            if (self.model / BUNDLED).is_dir():
+                shutil.copytree(self.model / BUNDLED, self.staged_model / BUNDLED)
             remove(self.model)  # of this run under a smaller budget
             self.staged_model.rename(self.model)
         write_text(self._summary, summary.model_dump_json(indent=2))

@@ -1,6 +1,7 @@
 """`finetune`: supervised training on transcribed audio."""
 
-from ssl_asr.core.files import PathLike
+from ssl_asr.config.recipes import Overrides
+from ssl_asr.core.files import PathLike, Paths
 from ssl_asr.core.summary import Summary
 from ssl_asr.data.streaming import named_languages
 from ssl_asr.models.features import Features
@@ -9,7 +10,7 @@ from ssl_asr.models.tuning import freeze
 from ssl_asr.workflows import datasets
 from ssl_asr.workflows.finetune_model import new_model
 from ssl_asr.workflows.finetune_settings import FinetuneConfig, inherited_settings, language_settings, require_sound
-from ssl_asr.workflows.request import Overrides, Paths, build_request, path_options
+from ssl_asr.workflows.request import build_request, path_options
 from ssl_asr.workflows.session import Session
 
 
@@ -51,7 +52,7 @@ def finetune(
         require_sound(config)
         encoder = model.encoder if model else config.encoder.build()
         split = datasets.transcribed(config.data, encoder.geometry, config.normaliser, config.max_seconds)
-        if summary := session.finished(split):
+        if summary := session.finished(split.digest):
             return summary
         features = Features(session.prepare(encoder))
         if model is None or not session.resumed:

@@ -6,8 +6,9 @@ from functools import partial
 from torch import Tensor
 
 from ssl_asr.checkpoints.weights import MASK_EMBEDDING
+from ssl_asr.config.recipes import Overrides
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import PathLike
+from ssl_asr.core.files import PathLike, Paths
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
@@ -26,12 +27,12 @@ from ssl_asr.objectives.hubert import Hubert
 from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary, count_characters
 from ssl_asr.training.labelling import Labelling
-from ssl_asr.training.loop import Data
 from ssl_asr.training.probe import Probe
+from ssl_asr.training.speech_feed import SpeechFeed
 from ssl_asr.workflows import datasets, pretrain_settings
 from ssl_asr.workflows.pretrain_settings import PretrainConfig
 from ssl_asr.workflows.raw_audio import only_speech
-from ssl_asr.workflows.request import Overrides, Paths, absolute, build_request, path_options
+from ssl_asr.workflows.request import absolute, build_request, path_options
 from ssl_asr.workflows.session import Session
 
 _NOISE_SECONDS = 1800  # of `augment.noise_audio`, which is held in memory
@@ -78,7 +79,9 @@ def pretrain(
         task.select_by = "probe_cer" if prober else None
         shape = encoder.geometry, task.objective.min_frames, config.crop_seconds
         split = datasets.untranscribed(config.data, *shape, partial(only_speech, session))
-        return session.finished(split) or session.train(task, split, replace(_data(session, task, split), probe=prober))
+        return session.finished(split.digest) or session.train(
+            task, split, replace(_data(session, task, split), probe=prober)
+        )
 
 
 def _new_model(session: Session[PretrainConfig], source: Model | None) -> Model:
@@ -110,7 +113,7 @@ def _new_model(session: Session[PretrainConfig], source: Model | None) -> Model:
     return model
 
 
-def _data(session: Session[PretrainConfig], task: Pretraining, split: datasets.Split) -> Data:
+def _data(session: Session[PretrainConfig], task: Pretraining, split: datasets.Split) -> SpeechFeed:
     config, objective = session.config, task.objective
     make = partial(session.data, task.model.encoder, min_frames=objective.min_frames, crop_seconds=config.crop_seconds)
     if not isinstance(objective, Hubert):

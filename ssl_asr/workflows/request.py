@@ -1,17 +1,13 @@
 """Gathering a training command's recipe, options and overrides into one request."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ssl_asr.config.recipes import Request, flatten
+from ssl_asr.config.recipes import Overrides, Request, flatten
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import PathLike
+from ssl_asr.core.files import PathLike, Paths, each_path
 from ssl_asr.nn.device import default_device
-
-Overrides = Iterable[str] | Mapping[str, Any]
-Paths = PathLike | Iterable[PathLike]
 
 
 def absolute(path: PathLike | None) -> str | None:
@@ -23,7 +19,7 @@ def absolute(path: PathLike | None) -> str | None:
 
 
 def _each_absolute(paths: Paths) -> list[str | None]:
-    return list(map(absolute, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    return list(map(absolute, each_path(paths)))
 
 
 def path_options(train: Paths, dev: PathLike | None, exclude: Paths, source: PathLike | None) -> dict[str, Any]:
@@ -37,7 +33,7 @@ def build_request(command: str, recipe: PathLike | None, options: Mapping[str, A
     typed.add({key: value for key, value in flatten(options).items() if value not in (None, [])})
     typed.add_overrides([overrides] if isinstance(overrides, str) else overrides)
     if recipe is None and not typed.values.get("from"):
-        recipe = "base" if command == "pretrain" and default_device().type == "cuda" else "tiny"
+        recipe = "base" if command != "finetune" and default_device().type == "cuda" else "tiny"
     if recipe is not None:
         request.add_recipe(recipe, command)
     if typed.values.keys() & {"steps", "minutes"}:

@@ -12,7 +12,7 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, atomically, require_unused
 from ssl_asr.core.log import log
 from ssl_asr.core.machine import is_main_process
-from ssl_asr.decoding.search import SearchOptions
+from ssl_asr.inference.guidance import DecodingOptions
 from ssl_asr.inference.recogniser import Array
 from ssl_asr.inference.sources import sources_of
 from ssl_asr.inference.transcript import Transcript
@@ -41,7 +41,7 @@ def transcribe(
     format: str | None = None,
     precision: str = "auto",
     language: str | None = None,
-    **search: Unpack[SearchOptions],
+    **options: Unpack[DecodingOptions],
 ) -> list[Transcript]:
     """A transcript for each file or array, and for each utterance of a folder or manifest.
 
@@ -49,7 +49,7 @@ def transcribe(
     suggests. A bad input gets an `error` and no words. If every input is bad, `UserError` is raised.
     """
     path = Path(out).expanduser() if isinstance(out, str | os.PathLike) else None
-    several = (search.get("nbest") or 1) > 1
+    several = (options.get("nbest") or 1) > 1
     format = (format or ("jsonl" if several or (path and path.suffix.lower() == ".jsonl") else "txt")).lower()
     if several and format == "txt":
         raise UserError("nbest: txt has room for one text; use --format jsonl")
@@ -67,7 +67,7 @@ def transcribe(
             stream = stack.enter_context(
                 stack.enter_context(atomically(path)).open("w", encoding="utf-8", errors="replace")
             )
-        recogniser = load(model, precision=precision, language=language, **search)
+        recogniser = load(model, precision=precision, language=language, **options)
         for transcript in transcribe_together(recogniser, sources, show_progress=path is not None):
             transcripts.append(transcript)
             if transcript.error and len(sources) > 1:

@@ -1,21 +1,45 @@
 """The command line. Each command calls the Python function of its name, and prints the result."""
 
 import io
-import json
 import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import ssl_asr
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-_STARTED = time.monotonic()  # --minutes includes importing torch
+from ssl_asr.cli.lm import app as lm_app
+from ssl_asr.cli.options import (
+    STARTED,
+    Alphabet,
+    Audio,
+    Beam,
+    CtcWeight,
+    Data,
+    Dev,
+    Exclude,
+    Hotword,
+    HotwordBonus,
+    HotwordFile,
+    Json,
+    Language,
+    LengthBonus,
+    Lm,
+    LmWeight,
+    Minutes,
+    Model,
+    Overrides,
+    Precision,
+    Recipe,
+    Rescore,
+    Run,
+    Seed,
+    Source,
+    Steps,
+    TwoPass,
+    show,
+)
 
 app = typer.Typer(
     help="Self-supervised speech recognition: pretrain, fine-tune, transcribe.",
@@ -25,48 +49,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or a hub id.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A JSON Lines manifest, a folder of audio or an audio file.")]
-Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders or manifests.")]
-Run = Annotated[Path, Option(metavar="DIR", help="The run folder. The same command again resumes it.")]
-Source = Annotated[
-    str | None, Option("--from", metavar="MODEL", help="Start from this model, not from random weights.")
-]
-Dev = Annotated[Path | None, Option(metavar="DATA", help="Held-out data. By default a share is split off.")]
-Exclude = Annotated[
-    list[Path] | None, Option(metavar="DATA", help="Keep this audio, such as a test set, out of training.")
-]
-Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="A shipped recipe, such as tiny, or a YAML file.")]
-Steps = Annotated[int | None, Option(metavar="N", help="Train for this many updates.")]
-Minutes = Annotated[float | None, Option(metavar="N", help="Finish within this many minutes of wall clock.")]
-Language = Annotated[
-    str | None, Option(metavar="CODE", help="Such as tr. It decides letter case, a model's tag and MMS's adapters.")
-]
-Alphabet = Annotated[str, Option(metavar="CHARS", help="Punctuation that counts as letters.")]
-Seed = Annotated[int | None, Option(metavar="N", help="Seeds the weights, the data order, masks and dropout.")]
-Precision = Annotated[
-    str | None, Option(metavar="auto|fp32|bf16|fp16|int16|int8", help="By default, the device's fastest.")
-]
-Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as optimizer.lr=1e-4.")]
-Beam = Annotated[int | None, Option(metavar="N", help="The width of the search. By default, the model's own.")]
-CtcWeight = Annotated[
-    float | None, Option(metavar="W", help="For hybrid and gru: 0 is the decoder alone, 1 is CTC alone.")
-]
-LengthBonus = Annotated[
-    float | None, Option(metavar="B", help="For hybrid and gru: added to the score for each label.")
-]
-TwoPass = Annotated[
-    bool | None, Option("--two-pass/--joint", help="For hybrid and gru: only rescore CTC's best, which is faster.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-
-def _show(result: "BaseModel", layout: str, as_json: bool = False) -> None:
-    from ssl_asr.core.machine import is_main_process
-    from ssl_asr.reports import text
-
-    if is_main_process():
-        print(json.dumps(result.model_dump(), ensure_ascii=False) if as_json else getattr(text, layout)(result))
+app.add_typer(lm_app, name="lm")
 
 
 @app.command()
@@ -89,7 +72,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show hours, speakers, the alphabet and every problem."""
-    _show(ssl_asr.inspect(data, language=language, alphabet=alphabet, quick=quick), "inspection", as_json)
+    show(ssl_asr.inspect(data, language=language, alphabet=alphabet, quick=quick), "inspection", as_json)
 
 
 @app.command()
@@ -103,7 +86,7 @@ def segment(
 ) -> None:
     """Cut long recordings into utterances at their pauses."""
     result = ssl_asr.segment(*audio, out=out, max_seconds=max_seconds, min_pause=min_pause, threshold=threshold)
-    _show(result, "segmentation", as_json)
+    show(result, "segmentation", as_json)
 
 
 @app.command()
@@ -133,9 +116,9 @@ def pretrain(
     summary = ssl_asr.pretrain(
         audio or (), out, from_=source, dev=dev, exclude=exclude or (), objective=objective, probe=probe,
         recipe=recipe, steps=steps, minutes=minutes, language=language, seed=seed, precision=precision,
-        overrides=overrides or (), started=_STARTED,
+        overrides=overrides or (), started=STARTED,
     )  # fmt: skip
-    _show(summary, "training")
+    show(summary, "training")
 
 
 @app.command()
@@ -168,9 +151,9 @@ def finetune(
     summary = ssl_asr.finetune(
         train or (), out, from_=source, dev=dev, exclude=exclude or (), head=head, units=units, tuning=tuning,
         recipe=recipe, steps=steps, minutes=minutes, language=language, seed=seed, precision=precision,
-        overrides=overrides or (), started=_STARTED,
+        overrides=overrides or (), started=STARTED,
     )  # fmt: skip
-    _show(summary, "training")
+    show(summary, "training")
 
 
 @app.command()
@@ -187,12 +170,20 @@ def transcribe(
     ctc_weight: CtcWeight = None,
     length_bonus: LengthBonus = None,
     two_pass: TwoPass = None,
+    lm: Lm = None,
+    rescore: Rescore = None,
+    lm_weight: LmWeight = None,
+    hotword: Hotword = None,
+    hotword_file: HotwordFile = None,
+    hotword_bonus: HotwordBonus = None,
     precision: Precision = None,
 ) -> None:
     """Turn audio into text."""
     ssl_asr.transcribe(
         model, *audio, out=out or sys.stdout, format=format, precision=precision or "auto", language=language,
         nbest=nbest, beam=beam, ctc_weight=ctc_weight, length_bonus=length_bonus, two_pass=two_pass,
+        lm=lm, rescore=rescore, lm_weight=lm_weight, hotwords=hotword, hotword_file=hotword_file,
+        hotword_bonus=hotword_bonus,
     )  # fmt: skip
 
 
@@ -205,6 +196,12 @@ def evaluate(
     ctc_weight: CtcWeight = None,
     length_bonus: LengthBonus = None,
     two_pass: TwoPass = None,
+    lm: Lm = None,
+    rescore: Rescore = None,
+    lm_weight: LmWeight = None,
+    hotword: Hotword = None,
+    hotword_file: HotwordFile = None,
+    hotword_bonus: HotwordBonus = None,
     precision: Precision = None,
     as_json: Json = False,
 ) -> None:
@@ -212,8 +209,10 @@ def evaluate(
     result = ssl_asr.evaluate(
         model, data, language=language, precision=precision or "auto", beam=beam, ctc_weight=ctc_weight,
         length_bonus=length_bonus, two_pass=two_pass,
+        lm=lm, rescore=rescore, lm_weight=lm_weight, hotwords=hotword, hotword_file=hotword_file,
+        hotword_bonus=hotword_bonus,
     )  # fmt: skip
-    _show(result, "evaluation", as_json)
+    show(result, "evaluation", as_json)
 
 
 @app.command()
@@ -230,7 +229,7 @@ def score(
 ) -> None:
     """Measure WER and CER from files, and compare two systems."""
     result = ssl_asr.score(reference, hypothesis, second, language=language, alphabet=alphabet, verbatim=verbatim)
-    _show(result, "comparison", as_json)
+    show(result, "comparison", as_json)
 
 
 @app.command()

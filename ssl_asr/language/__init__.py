@@ -1,0 +1,1 @@
+"""Language models: their text, how they are estimated, and how they score labels."""

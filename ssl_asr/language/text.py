@@ -1,0 +1,102 @@
+"""Sentences as an array of numbered symbols."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ssl_asr.language.table import END, RESERVED, UNKNOWN, Ints
+from ssl_asr.text.vocabulary import SPACE, count_characters
+
+Hashes = NDArray[np.uint64]
+
+SPACE_SYMBOL = len(RESERVED)  # in every text of characters
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _HELD_OUT_BLOCKS = 0.05, 2000, 10
+_PASSAGE_WORDS, _PASSAGE_BYTES = 8, 20  # less than that recurs by chance
+_HASH_FACTOR = np.uint64(6_364_136_223_846_793_005)
+
+
+@dataclass(frozen=True)
+class Text:
+    symbols: list[str]  # the reserved ones first
+    ids: Ints  # END follows each sentence
+
+    @cached_property
+    def ends(self) -> Ints:
+        return np.flatnonzero(self.ids == END)
+
+    @property
+    def sentences(self) -> int:
+        return len(self.ends)
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) - self.sentences
+
+    @property
+    def lengths(self) -> Ints:
+        """Of each sentence, with its end."""
+        return np.diff(self.ends, prepend=-1)
+
+    def select(self, sentences: NDArray[np.bool_]) -> "Text":
+        """With only the symbols that they use."""
+        ids = self.ids[np.repeat(sentences, self.lengths)]
+        used = np.bincount(ids, minlength=len(self.symbols)) > 0
+        used[: len(RESERVED)] = True
+        return Text(list(compress(self.symbols, used.tolist())), (used.cumsum(dtype=np.int32) - 1)[ids])
+
+    def split(self) -> tuple["Text", "Text"]:
+        """The second is held out. It is a few whole stretches, since neighbours share their rare words."""
+        held = min(_MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * self.sentences)))
+        blocks = min(held, _HELD_OUT_BLOCKS)
+        is_held = np.arange(self.sentences)[::-1] * blocks % self.sentences < held
+        return self.select(~is_held), self.select(is_held)
+
+    def in_symbols(self, symbols: Sequence[str]) -> Ints:
+        numbers = {symbol: number for number, symbol in enumerate(symbols)}
+        return np.array([numbers.get(symbol, UNKNOWN) for symbol in self.symbols], np.int32)[self.ids]
+
+    def respelled(self, spellings: Sequence[Sequence[int]], end: int) -> Ints:
+        """Each word becomes its spelling, given from the first that is not reserved, and each sentence's end `end`."""
+        lengths = np.fromiter(map(len, spellings), np.int32)
+        return self._expanded(np.fromiter(chain.from_iterable(spellings), np.int32), lengths, end)
+
+    def characters(self, spaced: bool) -> "Text":
+        """With `spaced`, a space follows every word."""
+        words = self.symbols[len(RESERVED) :]
+        joined = SPACE.join([*words, ""]) if spaced else "".join(words)
+        letters = [SPACE, *sorted(count_characters(joined).keys() - {SPACE})]
+        numbers = np.zeros(max(map(ord, letters)) + 1, np.int32)
+        numbers[list(map(ord, letters))] = SPACE_SYMBOL + np.arange(len(letters))
+        spelled = numbers[np.frombuffer(joined.encode("utf-32-le"), np.uint32)]
+        return Text(
+            [*RESERVED, *letters], self._expanded(spelled, np.fromiter(map(len, words), np.int32) + spaced, END)
+        )
+
+    def _expanded(self, spelled: Ints, lengths: Ints, end: int) -> Ints:
+        spelled = np.append(np.int32(end), spelled)
+        lengths = np.append(np.arange(len(RESERVED)) == END, lengths)
+        sizes = lengths[self.ids]
+        places = np.repeat(lengths.cumsum(dtype=np.int32)[self.ids] - sizes.cumsum(dtype=np.int32), sizes)
+        return np.asarray(spelled[places + np.arange(len(places), dtype=np.int32)])
+
+    def passages(self) -> tuple[Hashes, Ints]:
+        """Hashes of what would hardly recur by chance: eight words in a row, or a shorter sentence that is not very
+        short. With each, the number of its sentence.
+        """
+        encoded = [symbol.encode() for symbol in self.symbols]
+        words, lengths = np.fromiter(map(zlib.crc32, encoded), np.uint64)[self.ids], self.lengths
+        place = np.arange(len(words), dtype=np.int32) - np.repeat((self.ends + 1 - lengths).astype(np.int32), lengths)
+        hashes = words.copy()
+        for back in range(1, _PASSAGE_WORDS):
+            hashes *= _HASH_FACTOR
+            hashes[back:] += words[:-back] * (place[back:] >= back)
+        sizes = np.add.reduceat(np.fromiter(map(len, encoded), np.int32)[self.ids] + 1, self.ends + 1 - lengths)
+        is_passage = place >= _PASSAGE_WORDS - 1
+        is_passage[self.ends - 1] |= sizes > _PASSAGE_BYTES + len(RESERVED[END]) + 1
+        is_passage[self.ends] = False
+        return hashes[is_passage], np.repeat(np.arange(self.sentences, dtype=np.int32), lengths)[is_passage]
