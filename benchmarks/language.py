@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import os
 import string
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +20,13 @@ from ssl_asr.checkpoints.ngram_folder import load_ngram
 from ssl_asr.decoding.lattice import best_prefixes
 from ssl_asr.inference.sources import sources_of
 from ssl_asr.language.reading import read_text_files
+
+_TIMER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9])
+"""
 
 
 @torch.inference_mode()
@@ -66,12 +71,8 @@ def search(options, folder):
 
 
 def timed(*command):
-    """Seconds, and GB at the peak."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    """Seconds, and GB at the peak. A child of this process would be charged with its memory."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", _TIMER, *command], stderr=subprocess.DEVNULL))
 
 
 def train(options, folder):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_asr.language.table import END, START, Floats, Ints, Level, Table, assemble
+from ssl_asr.language.table import START, Floats, Ints, Level, Table, assemble
 from ssl_asr.language.text import Text
 
 _SMALL_TEXT_DISCOUNTS = 0.0, 0.5, 1.0, 1.5
@@ -52,19 +52,27 @@ def _count(text: Text, order: int) -> Iterator[_Counted]:
     size, ids = len(text.symbols), np.insert(text.ids, text.ends + 1 - text.lengths, START)
     roots = np.zeros(size, np.int32)
     yield _Counted(roots, np.arange(size), roots, np.bincount(text.ids, minlength=size))
-    # Each n-gram is known by where it ends. In the order of their nodes, the next sort finds them nearly sorted.
-    node_at, places = ids.copy(), np.arange(len(ids), dtype=np.int32)
-    for _ in range(1, order):
-        places = places[ids[places] != END] + 1
-        if not len(places):
+    # Each n-gram is known by where it starts. In the order of their suffixes, a stable sort by the first symbol is all
+    # that they need.
+    node_at, (starts, nodes) = ids.copy(), _stable_sort(ids)
+    for last in range(1, order):
+        starts, suffixes = starts[(has_more := ids[starts] != START)] - 1, nodes[has_more]
+        if not len(starts):
             return
-        keys = node_at[places - 1] * np.int64(size) + ids[places]
-        places, keys = places[(ranks := keys.argsort())], keys[ranks]
-        is_new = np.append(True, keys[1:] != keys[:-1])
-        firsts = np.flatnonzero(is_new)
-        parents, symbols = (part.astype(np.int32) for part in np.divmod(keys[firsts], size))
-        yield _Counted(parents, symbols, node_at[places[firsts]], np.diff(firsts, append=len(keys)).astype(np.int32))
-        node_at[places] = is_new.cumsum(dtype=np.int32) - 1
+        ranks, firsts = _stable_sort(ids[starts])
+        starts, suffixes = starts[ranks], suffixes[ranks]
+        is_new = np.append(True, (firsts[1:] != firsts[:-1]) | (suffixes[1:] != suffixes[:-1]))
+        rows, nodes = np.flatnonzero(is_new), is_new.cumsum(dtype=np.int32) - 1
+        counts, one_start = np.diff(rows, append=len(starts)).astype(np.int32), starts[rows]
+        yield _Counted(node_at[one_start], ids[one_start + last], suffixes[rows], counts)
+        node_at[starts] = nodes
+
+
+def _stable_sort(values: Ints) -> tuple[Ints, Ints]:
+    """Their order, and themselves in it. Sorting pairs as one number is several times faster than `argsort`."""
+    pairs = np.column_stack([np.arange(len(values), dtype="<i4"), values.astype("<i4", copy=False)])
+    pairs.view("<i8").sort(axis=0)
+    return pairs[:, 0].copy(), pairs[:, 1].copy()
 
 
 def _discounts(counts: Ints) -> Floats:

@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _NOT_PROSE = {
     **dict.fromkeys([".tar", ".tgz", ".zip"], "an archive; unpack it"),
     ".arpa": "a language model already; give it to --lm or to `lm convert`",
 }
+_COMMON_MARKS = '.,;:!?()-_"\u00ab\u00bb\u201c\u201d\u2014\u2026'
 _END = array("i", [END]).tobytes()
 
 
@@ -68,16 +70,22 @@ class Reader(dict[str, bytes]):
     def __init__(self, alphabet: Alphabet) -> None:
         self.alphabet = alphabet
         self.words = {symbol: number for number, symbol in enumerate(RESERVED)}
+        self._silent = "".join(mark for mark in _COMMON_MARKS if not alphabet.normaliser(mark))
+        self._numbered = lru_cache(_MOST_TOKENS_REMEMBERED)(self._number_words)
 
     def __missing__(self, token: str) -> bytes:
         if len(self) >= _MOST_TOKENS_REMEMBERED:
             self.clear()
-        words, normalise, ids = self.words, self.alphabet.normaliser, array("i")
-        for part in [token] if normalise.verbatim or token.isalpha() else sentence_parts(token):
-            if part.lower() not in RESERVED:  # as other toolkits mark their text
-                ids.extend([words.setdefault(word, len(words)) for word in normalise(part).split()])
-            ids.append(END)
-        return self.setdefault(token, ids[:-1].tobytes())
+        if token.isalpha() or self.alphabet.normaliser.verbatim:
+            return self.setdefault(token, self._numbered(token))
+        return self.setdefault(
+            token, _END.join([self._numbered(part.strip(self._silent)) for part in sentence_parts(token)])
+        )
+
+    def _number_words(self, part: str) -> bytes:
+        marks_text = part.lower() in RESERVED  # as other toolkits do
+        words = [] if marks_text else self.alphabet.normaliser(part).split()
+        return array("i", [self.words.setdefault(word, len(self.words)) for word in words]).tobytes()
 
     def read(self, paragraphs: Iterable[str]) -> "Reading":
         ids = bytearray()

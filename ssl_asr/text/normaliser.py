@@ -49,6 +49,8 @@ class Normaliser(Settings):
         if self.verbatim:
             return self.lower(" ".join(text.split()))
         text = self.lower(text.translate(_FULL_WIDTH))
+        if text.isalpha():
+            return unicodedata.normalize("NFC", text)
         for apostrophe in _APOSTROPHES:
             if apostrophe not in self.alphabet:
                 text = text.replace(apostrophe, "'")
@@ -81,7 +83,7 @@ class Normaliser(Settings):
         text = unicodedata.normalize("NFC", text)
         if self.keep_case or self.verbatim:
             return text
-        if re.split("[-_]", self.language or "")[0].lower() in _DOTTED_I_LANGUAGES:
+        if "I" in text and re.split("[-_]", self.language or "")[0].lower() in _DOTTED_I_LANGUAGES:
             text = text.replace("I", "\u0131")
         return text.replace("\u0130", "i").lower()
 

@@ -6,7 +6,8 @@ from itertools import chain, islice
 
 # Latin, Greek and Cyrillic; Armenian; Arabic and Urdu; Devanagari; Tibetan; Burmese; Ethiopic; Khmer; East Asian.
 _ENDS = "!?\u2026\u0589\u061f\u06d4\u0964\u0965\u0f0d\u104b\u1362\u1367\u17d4\u3002\uff01\uff1f"
-_SENTENCE_END = re.compile(rf"[{_ENDS}]+\W*|\.\W*$")
+_SENTENCE_END = re.compile(rf"[{_ENDS}]+\W*|\.\W{{0,8}}$")
+_END_INSIDE = re.compile(rf"(?:[{_ENDS}]|\.\W{{0,8}}\s)\W{{0,8}}\w")
 _ABBREVIATION = re.compile(r"\W*(\w{1,3})\.|\W*(\w\.){2,}\W*")
 _LINES_SAMPLED = 2000
 _WRAPPING_WIDTHS = range(30, 140)
@@ -14,10 +15,15 @@ _WRAPPING_WIDTHS = range(30, 140)
 
 def sentence_parts(token: str) -> list[str]:
     """What stands between spaces, cut after each end of a sentence. The last part is empty if it ends one."""
-    if (short := _ABBREVIATION.fullmatch(token)) and (short[1] is None or short[1].istitle()):  # Mrs. and p.m.
+    if not _SENTENCE_END.search(token) or _is_abbreviation(token):
         return [token]
     cuts = [0, *(end.end() for end in _SENTENCE_END.finditer(token))]
     return [token[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
+
+
+def _is_abbreviation(token: str) -> bool:
+    """Like Mrs. or p.m."""
+    return (short := _ABBREVIATION.fullmatch(token)) is not None and (short[1] is None or short[1].istitle())
 
 
 def paragraphs(lines: Iterable[str]) -> Iterator[str]:
@@ -32,7 +38,7 @@ def _is_wrapped(lines: list[str]) -> bool:
         return False
     width = sorted(map(len, lines))[len(lines) * 19 // 20]
     full = sum(len(line) >= 0.75 * width for line in lines)
-    with_ends = sum(any(len(sentence_parts(token)) > 1 for token in line.split()[:-1]) for line in lines)
+    with_ends = sum(bool(_END_INSIDE.search(line)) for line in lines)
     return width in _WRAPPING_WIDTHS and full > 0.5 * len(lines) and with_ends > 0.05 * len(lines)
 
 

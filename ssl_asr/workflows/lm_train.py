@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -25,6 +26,7 @@ from ssl_asr.workflows.lm_text import Texts, gather_texts
 
 _MOST_UNKNOWN = 0.75  # up to this share, words with the spelling of unknown ones do as well as characters
 _BYTES_FOR_EACH_ORDER = 60  # and symbol of the text, at most, while training
+_SMALL_ENOUGH_FOR_TWO = 16_000_000  # symbols times the order; two at once then take under 2 GB
 
 
 class _NgramSettings(Settings):
@@ -98,16 +100,19 @@ def _train_ngram(texts: Texts, settings: _NgramSettings, folder: Path, started: 
             f"a {order}-gram of {whole.size:,} {units} is too large: it may need "
             f"{size * _BYTES_FOR_EACH_ORDER / 1e9:.0f} GB of memory. Lower --order, or give less text"
         )
-    measured = perplexity(estimate(train, order, settings.prune), held_out.in_symbols(train.symbols))
-    ngram = train_ngram(whole, units, spaced, order, settings.prune)  # the held-out part is too precious to leave out
-    save_ngram(ngram, texts.alphabet, folder, fingerprints_of(texts.whole))
+    # One model is measured, and another saved: the held-out part is too precious to leave out.
+    with ThreadPoolExecutor(2 if size < _SMALL_ENOUGH_FOR_TWO else 1) as threads:
+        asked = held_out.in_symbols(train.symbols)
+        measured = threads.submit(lambda: perplexity(estimate(train, order, settings.prune), asked))
+        ngram = threads.submit(train_ngram, whole, units, spaced, order, settings.prune)
+        save_ngram(ngram.result(), texts.alphabet, folder, fingerprints_of(texts.whole))
     seconds = round(time.monotonic() - started, 1)
     return LanguageSummary(
         model=str(folder),
         kind="ngram",
         units=units,
-        ngrams=ngram.sizes,
-        perplexity=measured,
+        ngrams=ngram.result().sizes,
+        perplexity=measured.result(),
         seconds=seconds,
         **texts.facts(),
     )
