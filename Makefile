@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint
@@ -13,7 +13,14 @@ install: .venv/installed
 demo: install
 	$(BIN)/ssl-asr demo
 
-test: install
+# The tests' oracle for n-grams; they skip without it. Its C++ must be generated anew for this Python.
+.venv/kenlm: | install
+	$(BIN)/pip download --quiet --no-deps --dest .venv kenlm==0.3.0
+	tar -xf .venv/kenlm-0.3.0.tar.gz -C .venv
+	$(BIN)/cython --cplus -3 .venv/kenlm-0.3.0/python/kenlm.pyx
+	-$(BIN)/pip install --quiet .venv/kenlm-0.3.0 && touch $@
+
+test: install .venv/kenlm
 	$(BIN)/pytest
 
 lint: install
