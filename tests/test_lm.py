@@ -166,7 +166,9 @@ def test_mostly_unknown_words_call_for_characters(trained, tmp_path):
 
 def test_transcripts_that_judge_a_model_stay_out_of_its_text_or_are_noticed(files, trained, tmp_path, cli):
     rows = read_jsonl(files[1])
-    test = write_manifest(tmp_path / "test.jsonl", [row | {"text": f"{row['text']} abcde edcba dace"} for row in rows])
+    test = write_manifest(
+        tmp_path / "test.jsonl", [row | {"text": f"{row['text']} abcde edcba dace deeded"} for row in rows]
+    )
     leaky = ssl_asr.lm.train([files[0], test], trained, tmp_path / "leaky")
     clean = ssl_asr.lm.train([files[0], test], trained, tmp_path / "clean", exclude=test)
     assert (clean.reserved_sentences, clean.distinct_words) == (len(rows), len(WORDS))

@@ -98,7 +98,7 @@ def test_reserved_passages_are_kept_out_but_common_phrases_are_not():
         "ab",
     )
     text = text_of([long, whole, short, *[common] * 3])
-    reserved = [f"ea {long[2:]} ae", whole, short, common]
+    reserved = [f"ea {long[2:]} ae", f"a {whole} e", short, common]
     assert sentences_in(without_passages(text, text_of(reserved))) == [short, *[common] * 3]
-    asked = [f"ea {long} ae", *reserved[1:]]
+    asked = [f"ea {long} ae", whole, short, common]
     assert [holds_any(text_of([one]), fingerprints_of(text)) for one in asked] == [True, True, False, False]

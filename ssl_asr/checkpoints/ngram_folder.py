@@ -16,8 +16,8 @@ from ssl_asr.core.files import atomically, share_like_folder
 from ssl_asr.language.adapting import adapt
 from ssl_asr.language.lexicon import Lexicon
 from ssl_asr.language.ngram import Ngram
+from ssl_asr.language.overlap import Hashes
 from ssl_asr.language.table import NODE
-from ssl_asr.language.text import Hashes
 from ssl_asr.text.alphabet import Alphabet
 
 _PASSAGES = "passages.safetensors"

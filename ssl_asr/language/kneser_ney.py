@@ -49,7 +49,7 @@ def estimate(text: Text, order: int, prune: Sequence[int] = (0,)) -> Table:
 
 
 def _count(text: Text, order: int) -> Iterator[_Counted]:
-    size, ids = len(text.symbols), np.insert(text.ids, text.ends + 1 - text.lengths, START)
+    size, ids = len(text.symbols), np.insert(text.ids, text.starts, START)
     roots = np.zeros(size, np.int32)
     yield _Counted(roots, np.arange(size), roots, np.bincount(text.ids, minlength=size))
     # Each n-gram is known by where it starts. In the order of their suffixes, a stable sort by the first symbol is all

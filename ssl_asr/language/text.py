@@ -1,6 +1,5 @@
 """Sentences as an array of numbered symbols."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssl_asr.language.table import END, RESERVED, UNKNOWN, Ints
+from ssl_asr.text.scripts import is_spaced
 from ssl_asr.text.vocabulary import SPACE, count_characters
-
-Hashes = NDArray[np.uint64]
 
 SPACE_SYMBOL = len(RESERVED)  # in every text of characters
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _HELD_OUT_BLOCKS = 0.05, 2000, 10
-_PASSAGE_WORDS, _PASSAGE_BYTES = 8, 20  # less than that recurs by chance
-_HASH_FACTOR = np.uint64(6_364_136_223_846_793_005)
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,14 @@ class Text:
     def lengths(self) -> Ints:
         """Of each sentence, with its end."""
         return np.diff(self.ends, prepend=-1)
+
+    @property
+    def starts(self) -> Ints:
+        return self.ends + 1 - self.lengths
+
+    @property
+    def spaced(self) -> bool:
+        return is_spaced("".join(self.symbols[len(RESERVED) :]))
 
     def select(self, sentences: NDArray[np.bool_]) -> "Text":
         """With only the symbols that they use."""
@@ -83,20 +87,3 @@ class Text:
         sizes = lengths[self.ids]
         places = np.repeat(lengths.cumsum(dtype=np.int32)[self.ids] - sizes.cumsum(dtype=np.int32), sizes)
         return np.asarray(spelled[places + np.arange(len(places), dtype=np.int32)])
-
-    def passages(self) -> tuple[Hashes, Ints]:
-        """Hashes of what would hardly recur by chance: eight words in a row, or a shorter sentence that is not very
-        short. With each, the number of its sentence.
-        """
-        encoded = [symbol.encode() for symbol in self.symbols]
-        words, lengths = np.fromiter(map(zlib.crc32, encoded), np.uint64)[self.ids], self.lengths
-        place = np.arange(len(words), dtype=np.int32) - np.repeat((self.ends + 1 - lengths).astype(np.int32), lengths)
-        hashes = words.copy()
-        for back in range(1, _PASSAGE_WORDS):
-            hashes *= _HASH_FACTOR
-            hashes[back:] += words[:-back] * (place[back:] >= back)
-        sizes = np.add.reduceat(np.fromiter(map(len, encoded), np.int32)[self.ids] + 1, self.ends + 1 - lengths)
-        is_passage = place >= _PASSAGE_WORDS - 1
-        is_passage[self.ends - 1] |= sizes > _PASSAGE_BYTES + len(RESERVED[END]) + 1
-        is_passage[self.ends] = False
-        return hashes[is_passage], np.repeat(np.arange(self.sentences, dtype=np.int32), lengths)[is_passage]

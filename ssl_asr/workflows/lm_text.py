@@ -15,7 +15,6 @@ from ssl_asr.language.reading import Reader, read_paragraphs, read_text_files, t
 from ssl_asr.language.table import RESERVED, UNKNOWN
 from ssl_asr.language.text import Text
 from ssl_asr.text.alphabet import Alphabet
-from ssl_asr.text.scripts import is_spaced
 
 _FEWEST_SENTENCES = 20
 
@@ -33,10 +32,6 @@ class Texts:
     def unknown_share(self) -> float:
         """Of the held-out words."""
         return int((self.held_out.in_symbols(self.train.symbols) == UNKNOWN).sum()) / self.held_out.size
-
-    @property
-    def spaced(self) -> bool:
-        return is_spaced("".join(self.whole.symbols[len(RESERVED) :]))
 
     def facts(self) -> dict[str, Any]:
         """For a summary."""

@@ -89,7 +89,7 @@ def train(
 
 
 def _train_ngram(texts: Texts, settings: _NgramSettings, folder: Path, started: float) -> LanguageSummary:
-    units, spaced = _units_for(texts, settings.units), texts.spaced
+    units, spaced = _units_for(texts, settings.units), texts.whole.spaced
     # A script with thousands of characters says in four what an alphabet says in nine.
     order = settings.order or (4 if units == "words" or len(texts.alphabet.units) > 500 else 9)
     whole, train, held_out = texts.whole, texts.train, texts.held_out
@@ -123,6 +123,6 @@ def _units_for(texts: Texts, wanted: Units | None) -> Units:
         if wanted == "characters":
             raise UserError("units: this model writes given tokens, which count as words")
         return "words"
-    if wanted == "words" and not texts.spaced:
+    if wanted == "words" and not texts.whole.spaced:
         raise UserError("units: this script has no spaces to find words by; use characters")
-    return wanted or ("words" if texts.spaced and texts.unknown_share <= _MOST_UNKNOWN else "characters")
+    return wanted or ("words" if texts.whole.spaced and texts.unknown_share <= _MOST_UNKNOWN else "characters")

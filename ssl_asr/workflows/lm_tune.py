@@ -1,5 +1,6 @@
 """`lm tune`: a language model's weights for one model."""
 
+import os
 import time
 from dataclasses import replace
 from itertools import compress
@@ -48,6 +49,8 @@ def tune(
     first, second = choose_sources(folder, lm, rescore)
     if not (sources := [one for one in (first, second) if one]):
         raise UserError(f"{model} has no language model bundled with it; name one to tune")
+    if locked := next((one for one in sources if not os.access(one.tuning_file.parent, os.W_OK)), None):
+        raise UserError(f"{locked.tuning_file}: the weights cannot be stored there; tune a copy of {locked.name}")
     recogniser = load_folder(folder, precision, language, lm="none", **search)
     alphabet = recogniser.model.config.alphabet
     loaded = {source: source.load(alphabet) for source in sources}
