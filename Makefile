@@ -21,7 +21,7 @@ demo: install
 	-$(BIN)/pip install --quiet .venv/kenlm-0.3.0 && touch $@
 
 test: install .venv/kenlm
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def test_the_same_command_changes_nothing_and_a_larger_budget_goes_on(corpus, tm
     assert contents(tmp_path) == before
     # So many steps would have switched augmentation on in a new run.
     assert ssl_asr.finetune(corpus, tmp_path, steps=50, overrides=SMALL).resumed_from_step == 5
-    assert (tmp_path / "config.yaml").read_text() == settings.replace("\nsteps: 5\n", "\nsteps: 50\n")
+    assert (tmp_path / "config.yaml").read_text() == settings.replace("steps: 5\n", "steps: 50\n", 1)
     assert column(tmp_path, "step") == list(range(1, 51))
 
 
@@ -81,7 +81,7 @@ def test_any_other_command_leaves_a_run_alone(corpus, tmp_path):
         ssl_asr.finetune(corpus, run, steps=4, overrides=SMALL | {"optimizer.lr": 0.1})
     with pytest.raises(UserError, match="it is a finetune run"):
         ssl_asr.pretrain(corpus, run, steps=4, overrides=SMALL)
-    with pytest.raises(UserError, match="other audio or transcripts"):
+    with pytest.raises(UserError, match="other data"):
         ssl_asr.finetune(write_manifest(tmp_path / "less.jsonl", read_jsonl(corpus)[1:]), run, steps=4, overrides=SMALL)
     with FileLock(run / ".lock"), pytest.raises(UserError, match="in use"):
         ssl_asr.finetune(corpus, run, steps=4, overrides=SMALL)

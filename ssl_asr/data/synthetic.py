@@ -33,7 +33,7 @@ def load_voice() -> Callable[[str], Samples]:
     from huggingface_hub import hf_hub_download
 
     try:
-        from piper import PiperVoice
+        from piper_tts import PiperVoice
     except ImportError:
         raise UserError("the demo needs a speech synthesiser: pip install piper-tts (the `demo` extra)") from None
     try:

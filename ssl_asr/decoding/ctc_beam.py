@@ -57,8 +57,8 @@ class _Work(NamedTuple):
 def search_frames(probabilities: Floats, blank: int, beam: int, automaton: Automaton) -> Lattice:
     """Over [frames, labels]."""
     frames, labels = probabilities.shape
-    # A wider beam also looks further behind the best, and a heavier language model can close a wider gap.
-    margin = math.exp(-(3 + 2 * math.log(beam)) * max(1.0, automaton.prices.log_prob))
+    # A wide beam also looks further behind the best, and a heavier language model can close a wider gap.
+    margin = math.exp(-max(10.0, 3 + 2 * math.log(beam)) * max(1.0, automaton.prices.log_prob))
     most_gain = math.exp(_SLACK + automaton.prices.hotword_letter)
     slots = np.empty(4 << beam.bit_length(), np.int32)
     work = _Work(slots, np.empty(beam), np.empty(labels, np.int64), margin, most_gain)

@@ -85,5 +85,5 @@ class Text:
         spelled = np.append(np.int32(end), spelled)
         lengths = np.append(np.arange(len(RESERVED)) == END, lengths)
         sizes = lengths[self.ids]
-        places = np.repeat(lengths.cumsum(dtype=np.int32)[self.ids] - sizes.cumsum(dtype=np.int32), sizes)
-        return np.asarray(spelled[places + np.arange(len(places), dtype=np.int32)])
+        places: Ints = np.repeat(lengths.cumsum(dtype=np.int32)[self.ids] - sizes.cumsum(dtype=np.int32), sizes)
+        return spelled[np.arange(len(places), dtype=np.int32) + places]

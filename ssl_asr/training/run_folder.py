@@ -41,7 +41,7 @@ class Identity(BaseModel):
             for key in keys
             if then.get(key) != now.get(key)
         ]
-        return found or (["it was given other audio or text"] if other.data not in ("", self.data) else [])
+        return found or (["it was given other data"] if other.data not in ("", self.data) else [])
 
 
 class RunFolder:
