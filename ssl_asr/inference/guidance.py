@@ -76,11 +76,11 @@ def choose_sources(folder: Path, lm: PathLike | None, rescore: PathLike | None) 
 def default_weights(model: LanguageModel, alphabet: Alphabet, rescoring: bool) -> Weights:
     """Low enough to do a good model no harm. The bonuses make up for what an average word costs."""
     if alphabet.vocabulary.kind == "tokens":
-        return Weights(weight=0.3, word_bonus=2)
+        return Weights(weight=0.15, word_bonus=2)
     if isinstance(model, Causal):
-        return Weights(weight=0.3, word_bonus=4, letter_bonus=0.5)
+        return Weights(weight=0.2, word_bonus=4, letter_bonus=0.5)
     of_words = isinstance(model, Ngram) and model.lexicon is not None
-    return Weights(weight=0.4 if of_words else 0.25, word_bonus=2, letter_bonus=1.5, replaces=0.5 * rescoring)
+    return Weights(weight=0.2 if of_words else 0.12, word_bonus=2, letter_bonus=1.5, replaces=0.5 * rescoring)
 
 
 def guide(model: Model, folder: Path, options: GuidanceOptions) -> Guidance:

@@ -25,7 +25,7 @@ from ssl_asr.metrics.alignment import character_distance, word_distance
 from ssl_asr.text.alphabet import Alphabet
 from ssl_asr.text.scripts import spaced_out
 
-_ROUNDS, _SETTLED = 7, 0.03
+_ROUNDS, _SETTLED, _LIGHTEST = 7, 0.03, 0.06
 _CHARACTER_ERROR = 0.2  # of a word's; it tells a near miss from a wild one
 _SHARPNESS = 1.5
 #: How far each of these may stray from its default for the price of one error: the weight's logarithm, the three
@@ -123,11 +123,16 @@ def _best_trial(
     pools: Sequence[dict[Labels, Floats]],
     decode: Callable[[Weights], list[Labels]],
 ) -> tuple[Trial, Trial]:
-    without, weights, trials = _trial(heard, defaults.changed(weight=0), plain), defaults, []
-    for _ in range(_ROUNDS):
+    without, weights = _trial(heard, defaults.changed(weight=0), plain), defaults
+    trials: list[Trial] = []
+
+    def attempt(weights: Weights) -> list[Labels]:
         trials.append(_trial(heard, weights, best := decode(weights)))
-        log.info("at a weight of %.2f: %.0f errors, from %.0f", weights.weight, trials[-1].errors, without.errors)
-        parts = heard.parts(best)
+        log.info("at a weight of %.2f: %.1f errors, from %.1f", weights.weight, trials[-1].errors, without.errors)
+        return best
+
+    for _ in range(_ROUNDS):
+        parts = heard.parts(attempt(weights))
         errors = [
             [_errors(heard.references[n], _joined(parts[n] | {piece: heard.alphabet.text(one)})) for one in pool]
             for piece, (n, pool) in enumerate(zip(heard.utterances, pools, strict=True))
@@ -135,6 +140,9 @@ def _best_trial(
         weights = _least_risk(pools, errors, defaults, weights)
         if np.allclose(_prices(weights), _prices(trials[-1].weights), _SETTLED, _SETTLED):
             break
+    # A good model may gain only from a light touch.
+    while 0 < without.errors <= min(one.errors for one in trials) and weights.weight > _LIGHTEST:
+        attempt(weights := weights.changed(weight=round(weights.weight * 0.7, 3)))
     # The last is the smooth optimum. Another is taken only if it is better by more than chance.
     fewest = min(trials, key=lambda one: one.errors)
     chosen = trials[-1] if trials[-1].errors <= fewest.errors + 0.5 * fewest.errors**0.5 else fewest

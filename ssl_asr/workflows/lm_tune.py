@@ -60,15 +60,16 @@ def tune(
     normaliser = alphabet.normaliser.for_language(language or common_language(one.language for one in used))
     heard = _hear(recogniser, audio, [normaliser.for_language(one.language)(one.text or "") for one in used], alphabet)
 
-    def untuned(source: Stored, rescoring: bool) -> Fusion:
-        return Fusion.of(alphabet, loaded[source], default_weights(loaded[source], alphabet, rescoring))
+    def first_guess(source: Stored, rescoring: bool) -> Fusion:
+        cautious = default_weights(loaded[source], alphabet, rescoring)
+        return Fusion.of(alphabet, loaded[source], cautious.changed(weight=2 * cautious.weight))
 
     results, searching = [], None
     if first:
-        results.append(tune_search(recogniser, heard, fusion := untuned(first, rescoring=False)))
+        results.append(tune_search(recogniser, heard, fusion := first_guess(first, rescoring=False)))
         searching = fusion.reweighed(weights) if (weights := results[0][1].weights).weight else None
     if second:
-        results.append(tune_rescoring(recogniser, heard, searching, untuned(second, rescoring=first is not None)))
+        results.append(tune_rescoring(recogniser, heard, searching, first_guess(second, rescoring=first is not None)))
     references = [Reference(text) for text in heard.references]
     before, after = (score(references, trial.texts, normaliser) for trial in (results[0][0], results[-1][1]))
     if after.words < _FEW_WORDS:
