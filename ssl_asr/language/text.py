@@ -86,4 +86,5 @@ class Text:
         lengths = np.append(np.arange(len(RESERVED)) == END, lengths)
         sizes = lengths[self.ids]
         places: Ints = np.repeat(lengths.cumsum(dtype=np.int32)[self.ids] - sizes.cumsum(dtype=np.int32), sizes)
-        return spelled[np.arange(len(places), dtype=np.int32) + places]
+        places += np.arange(len(places), dtype=np.int32)
+        return spelled[places]
