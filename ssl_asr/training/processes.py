@@ -1,5 +1,6 @@
 """One process or several, through Accelerate."""
 
+import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -27,7 +28,15 @@ def start_accelerator() -> Accelerator:
     accelerator = Accelerator(cpu=default_device().type == "cpu", mixed_precision="no", kwargs_handlers=handlers)
     if "OMP_NUM_THREADS" not in os.environ:  # Accelerate shares out the whole machine's cores, whatever the affinity
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    atexit.unregister(_leave_processes)  # that of an earlier run
+    atexit.register(_leave_processes)
     return accelerator
+
+
+def _leave_processes() -> None:
+    """A process may abort if the group's threads are still running when Python ends."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result:

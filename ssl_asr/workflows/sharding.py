@@ -1,6 +1,5 @@
 """Recognition over all the processes of a launcher."""
 
-import atexit
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -34,13 +33,6 @@ def join_processes() -> None:
         from ssl_asr.training.processes import start_accelerator  # slow to import
 
         start_accelerator()
-        atexit.register(_leave_processes)
-
-
-def _leave_processes() -> None:
-    """A process may abort if the group's threads are still running when Python ends."""
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
 
 
 def transcribe_together(recogniser: Recogniser, sources: Sequence[Source], show_progress: bool) -> Iterator[Transcript]:
