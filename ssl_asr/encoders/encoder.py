@@ -121,7 +121,7 @@ class Encoder(nn.Module):
         layers: int | None = None,
     ) -> Encoded:
         """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides. It stops after `layers`."""
-        rates, packing = self.dropout if self.training else _NO_DROPOUT, features.packing
+        rates, packing = self._rates, features.packing
         normalised = self.feature_norm(features.values)
         x = dropout(self.projection(normalised), rates.input)
         if time_mask is not None:
@@ -136,7 +136,7 @@ class Encoder(nn.Module):
 
     def through_blocks(self, state: Frames, which: slice) -> list[Tensor]:
         """That state, and then each of those blocks' output."""
-        rates, states = self.dropout if self.training else _NO_DROPOUT, [x := state.values]
+        rates, states = self._rates, [x := state.values]
         context = Context(state.packing, rates, self.bucket_bias)
         for block in list(self.blocks)[which]:
             if rates.layer and torch.rand(()) < rates.layer:
@@ -147,6 +147,10 @@ class Encoder(nn.Module):
                 x = block(x, context)
             states.append(x)
         return states
+
+    @property
+    def _rates(self) -> DropoutConfig:
+        return self.dropout if self.training else _NO_DROPOUT
 
     def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
         encoded: Encoded = self(self.front_end(waveforms))
