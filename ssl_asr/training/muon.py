@@ -34,14 +34,15 @@ def muon(
     """Updates each (weight, gradient, momentum). Where `skip` is 1, nothing changes."""
     by_shape, taken = defaultdict(list), 1 - skip
     factor = (taken / divisor).nan_to_num(0, 0, 0)
+    momentum_kept, weight_kept = 1 - taken * (1 - _MOMENTUM), 1 - taken * rate * weight_decay
     for weight, gradient, momentum in matrices:
         gradient.nan_to_num_(0, 0, 0).mul_(factor)
-        momentum.mul_(1 - taken * (1 - _MOMENTUM)).add_(gradient)
+        momentum.mul_(momentum_kept).add_(gradient)
         ahead = whole(gradient.add_(momentum, alpha=_MOMENTUM))
         lying = (weight.T, ahead.T) if len(weight) > weight.shape[1] else (weight, ahead)
         by_shape[lying[1].shape].append(lying)
     for (_, columns), members in by_shape.items():
         updates = orthogonalised(torch.stack([ahead for _, ahead in members]), dtype) * taken
         for (weight, _), update in zip(members, updates, strict=True):
-            weight.mul_(1 - taken * rate * weight_decay)
+            weight.mul_(weight_kept)
             weight.sub_(placed_like(update, weight), alpha=rate * _ADAM_SIZE * columns**0.5)

@@ -1,5 +1,6 @@
 """AdamW, Muon and SOAP under a schedule, with clipping and loss scaling."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -31,18 +32,24 @@ class _Trained(NamedTuple):
 
 class _Group(NamedTuple):
     members: list[_Trained]
+    method: str
     weight_decay: float
     rate_scale: float
     delay: float
 
 
-def _with_state(parameter: Tensor, config: OptimizerConfig) -> _Trained:
-    if config.matrices == "muon" and parameter.ndim == 2:
-        return _Trained(parameter, {"momentum": torch.zeros_like(parameter)})
-    if config.matrices == "soap" and parameter.ndim == 2:
-        return _Trained(parameter, soap_state(parameter))
+def _new_state(parameter: Tensor, method: str) -> State:
+    if method == "muon":
+        return {"momentum": torch.zeros_like(parameter)}
+    if method == "soap":
+        return soap_state(parameter)
     moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-    return _Trained(parameter, moments | {"step": torch.zeros((), device=parameter.device)})
+    return moments | {"step": torch.zeros((), device=parameter.device)}
+
+
+def _decays(parameter: Tensor) -> bool:
+    """Biases and norms do not."""
+    return max(parameter.shape) < parameter.numel()
 
 
 class Optimizer:
@@ -50,18 +57,22 @@ class Optimizer:
 
     def __init__(self, groups: Iterable[ParameterGroup], config: OptimizerConfig, precision: Precision) -> None:
         self.config = config
-        self._groups = [
-            _Group([_with_state(p, config) for p in parameters], decay, group.rate_scale, group.delay)
-            for group in groups
-            # Biases and norms do not decay.
-            for is_matrix, decay in ((True, config.weight_decay), (False, 0.0))
-            if (parameters := [p for p in group.parameters if (max(p.shape) < p.numel()) == is_matrix])
-        ]
-        self._all = [trained for group in self._groups for trained in group.members]
+        self._groups: list[_Group] = []
+        self._all: list[_Trained] = []  # in the order that checkpoints number them
+        for group in groups:
+            self._add(group)
         self._product_type = HALF_TYPES.get(precision, torch.float32)
         self._scales_loss = precision == "fp16"
         #: What the loss is to be multiplied by, so that fp16 gradients stay in range.
         self.loss_scale = torch.full((), 2.0**12 if self._scales_loss else 1.0, device=self._all[0].parameter.device)
+
+    def _add(self, group: ParameterGroup) -> None:
+        alike = defaultdict(list)
+        for parameter in sorted(group.parameters, key=_decays, reverse=True):
+            method = self.config.matrices if parameter.ndim == 2 else "adamw"
+            self._all.append(trained := _Trained(parameter, _new_state(parameter, method)))
+            alike[method, self.config.weight_decay * _decays(parameter)].append(trained)
+        self._groups += (_Group(members, *kind, group.rate_scale, group.delay) for kind, members in alike.items())
 
     @torch.no_grad()
     def step(self, progress: float, gradient_scale: Tensor) -> Tensor:
@@ -84,13 +95,16 @@ class Optimizer:
     def _update(self, group: _Group, progress: float, divisor: Tensor, skip: Tensor) -> None:
         config, used = self.config, [(p, p.grad, state) for p, state in group.members if p.grad is not None]
         rate = config.lr * group.rate_scale * rate_share((progress - group.delay) / (1 - group.delay), config)
-        matrices = [(p, gradient, state["momentum"]) for p, gradient, state in used if "momentum" in state]
-        muon(matrices, rate, group.weight_decay, divisor, skip, self._product_type)
         adam = partial(self._adamw, rate=rate, divisor=divisor, skip=skip)
-        for weight, gradient, state in (one for one in used if "basis" in one[2]):
-            weight.mul_(1 - (1 - skip) * rate * group.weight_decay)
-            soap(weight, gradient, state, adam, divisor, self._product_type)
-        adam([one for one in used if one[2].keys().isdisjoint({"momentum", "basis"})], decay=group.weight_decay)
+        if group.method == "muon":
+            matrices = [(p, gradient, state["momentum"]) for p, gradient, state in used]
+            muon(matrices, rate, group.weight_decay, divisor, skip, self._product_type)
+        elif group.method == "soap":
+            kept = 1 - (1 - skip) * rate * group.weight_decay
+            for weight, gradient, state in used:
+                soap(weight.mul_(kept), gradient, state, adam, divisor, self._product_type)
+        else:
+            adam(used, decay=group.weight_decay)
 
     def _adamw(
         self, used: list[tuple[Tensor, Tensor, State]], rate: float, divisor: Tensor, skip: Tensor, decay: float = 0.0
