@@ -72,10 +72,13 @@ class Packing:
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self._padded_rows)
 
+    def sum(self, packed: Tensor) -> Tensor:
+        """[rows, ...] -> [sequences, ...]"""
+        return packed.new_zeros(len(self.lengths), *packed.shape[1:]).index_add(0, self.owner, packed)
+
     def mean(self, packed: Tensor) -> Tensor:
         """[rows, width] -> [sequences, width]"""
-        sums = packed.new_zeros(len(self.lengths), packed.shape[1]).index_add(0, self.owner, packed)
-        return sums / self.send(np.array(self.lengths))[:, None]
+        return self.sum(packed) / self.send(np.array(self.lengths))[:, None]
 
 
 @dataclass(frozen=True)

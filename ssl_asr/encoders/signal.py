@@ -6,8 +6,8 @@ Frames that straddle two utterances are computed and thrown away, so none depend
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_asr.core.frames import Frames, Packing
@@ -23,19 +23,36 @@ class Signal:
     ) -> None:
         self.geometry = geometry
         self.lengths = [len(waveform) for waveform in waveforms]
-        self.blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
         self.overlap = math.ceil(geometry.window / geometry.stride) - 1  # further blocks that a frame reaches into
-        self.blocks[-1] += -sum(self.blocks) % multiple + self.overlap
+        blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
+        blocks[-1] += -sum(blocks) % multiple + self.overlap
+        self.blocks = Packing(blocks, waveforms[0].device)
+        gaps = [count * geometry.stride - length for count, length in zip(blocks, self.lengths, strict=True)]
+        zeros = waveforms[0].new_zeros(sum(gaps)).split_with_sizes(gaps)
+        self.samples = torch.cat([part for pair in zip(waveforms, zeros, strict=True) for part in pair])
         if normalise:
-            waveforms = [F.layer_norm(waveform, waveform.shape, eps=1e-7) for waveform in waveforms]
-        padded = zip(waveforms, self.blocks, strict=True)
-        self.samples = torch.cat([F.pad(wave, (0, n * geometry.stride - len(wave))) for wave, n in padded])
+            self.samples = self._normalised()
 
-    def locate(self, geometry: FrameGeometry) -> tuple[Packing, Tensor]:
-        """Among all the signal's windows of this geometry, the rows that lie inside one utterance."""
-        packing = Packing([geometry.frames(length) for length in self.lengths], self.samples.device)
-        return packing, packing.rows_in([n * self.geometry.stride // geometry.stride for n in self.blocks])
+    def is_inside(self, geometry: FrameGeometry) -> Tensor:
+        """[blocks, windows in a block]: which windows of this geometry lie within an utterance."""
+        blocks, each = self.blocks, self.geometry.stride // geometry.stride
+        windows = blocks.send(np.array([geometry.frames(length) for length in self.lengths]))
+        return torch.arange(each, device=blocks.device) < (windows[blocks.owner] - each * blocks.place)[:, None]
 
     def frames(self, values: Tensor) -> Frames:
-        packing, rows = self.locate(self.geometry)
-        return Frames(values.index_select(0, rows), packing, self.geometry.stride)
+        """Of one row for each block, those that are frames."""
+        packing = Packing([self.geometry.frames(length) for length in self.lengths], self.blocks.device)
+        return Frames(values.index_select(0, packing.rows_in(self.blocks.lengths)), packing, self.geometry.stride)
+
+    def _normalised(self) -> Tensor:
+        """All utterances at once: a GPU would give each of them to a single one of its processors."""
+        blocks, inside = self.blocks, self.is_inside(FrameGeometry(1, 1))
+        lengths = blocks.send(np.array(self.lengths))[:, None]
+
+        def mean(values: Tensor) -> Tensor:
+            # In double precision, the order in which a GPU adds the blocks up does not show.
+            return (blocks.sum(values.sum(1, keepdim=True).double()) / lengths).to(values.dtype)[blocks.owner]
+
+        samples = self.samples.view(inside.shape)
+        centred = torch.where(inside, samples - mean(samples), 0.0)
+        return (centred * (mean(centred.square()) + 1e-7).rsqrt()).flatten()

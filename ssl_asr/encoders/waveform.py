@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.frames import Frames, Packing
+from ssl_asr.core.frames import Frames
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.signal import Signal
 from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
@@ -64,19 +64,18 @@ class WaveformFrontEnd(UsesKernels):
         signal = Signal(waveforms, config.geometry, config.normalise_waveform, self.kernels.row_multiple)
         kernel, stride = config.kernels[0], config.strides[0]
         patches = F.pad(signal.samples, (0, max(0, kernel - stride))).unfold(0, kernel, stride)
-        patches = patches.unflatten(0, (sum(signal.blocks), -1))  # [blocks, patches in a block, kernel]
+        patches = patches.unflatten(0, (sum(signal.blocks.lengths), -1))  # [blocks, patches in a block, kernel]
         folded = self._fold_group_norm(patches, signal) if config.norm == "group" else None
 
         on_cpu = _CPU_CHUNK_FRAMES_TO_RECOGNISE if self.kernels.weights_are_final else _CPU_CHUNK_FRAMES
         size = on_cpu if patches.is_cpu else len(patches)
-        owner = Packing(signal.blocks, patches.device).owner
         chunks = []
         for start in range(0, len(patches) - signal.overlap, size):
             blocks = slice(start, start + size + signal.overlap)
             if folded is None:
                 values = self.norms[0](F.linear(patches[blocks], self._first.weight.flatten(1), self._first.bias))
             else:
-                values = F.pad(patches[blocks], (0, 1), value=1.0) @ folded.index_select(0, owner[blocks])
+                values = F.pad(patches[blocks], (0, 1), value=1.0) @ folded.index_select(0, signal.blocks.owner[blocks])
             chunks.append(self._upper_layers(self.kernels.gelu(values.flatten(0, 1)))[:size])
         return signal.frames(torch.cat(chunks))
 
@@ -97,12 +96,13 @@ class WaveformFrontEnd(UsesKernels):
         That spares a pass over the largest tensor. Its bias cancels, and the last row holds the norm's.
         """
         norm = cast(nn.GroupNorm, self.norms[0])
-        packing, rows = signal.locate(FrameGeometry(self.config.kernels[0], self.config.strides[0]))
+        inside = signal.is_inside(FrameGeometry(self.config.kernels[0], self.config.strides[0]))[..., None]
         # Double precision, since a high-pass filter's variance on speech is a small difference of large sums.
-        inside = patches.flatten(0, 1).index_select(0, rows).double().split_with_sizes(packing.lengths)
-        means = torch.stack([one.mean(0) for one in inside])  # [utterances, kernel]
-        moments = torch.stack([one.T @ one / len(one) for one in inside])
-        covariances = moments - means[:, :, None] * means[:, None]
+        exact = (F.pad(patches, (0, 1), value=1.0) * inside).double()
+        sums = signal.blocks.sum(exact.mT @ exact)  # the ones add the patches' sums, and their count
+        moments = sums / sums[:, -1:, -1:]
+        means = moments[:, -1, :-1]  # [utterances, kernel]
+        covariances = moments[:, :-1, :-1] - means[:, :, None] * means[:, None]
         weight = self._first.weight.flatten(1).T.double()  # [kernel, channels]
         gain = norm.weight * ((covariances @ weight * weight).sum(1) + norm.eps).rsqrt()
         bias = norm.bias - means @ weight * gain
