@@ -135,7 +135,7 @@ def test_spans_lie_whole_inside_their_sequence(lengths, span):
 @given(st.lists(st.integers(2, 12), min_size=1, max_size=5))
 def test_negatives_are_all_the_other_masked_frames_of_the_utterance(counts):
     expected = [set(range(count)) - {own} for count in counts for own in range(count)]
-    assert [set(row) for row in sample_negatives(counts, 400)] == expected
+    assert [set(row) for row in sample_negatives(Packing(counts, CPU), 400).tolist()] == expected
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import ssl_asr
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.checkpoints.transformers_names import to_transformers
+from ssl_asr.core.frames import Packing
 from ssl_asr.core.task import Batch, Example
 from ssl_asr.nn.random import span_mask
 from ssl_asr.objectives import contrastive, quantiser
@@ -47,7 +48,7 @@ def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypat
     ours.objective.config = ours.objective.config.changed(feature_penalty=0, feature_gradient=1)
     waveforms, frames = torch.randn(3, 48_000), 149
     mask = torch.from_numpy(span_mask([frames] * 3, 0.65, 10)).view(3, frames)
-    negatives = contrastive.sample_negatives(mask.sum(1).tolist(), 100)
+    negatives = contrastive.sample_negatives(Packing(mask.sum(1).tolist(), mask.device), 100)
     noise = quantiser.gumbel_noise(torch.empty(3, frames, 2, 4))
 
     def their_gumbel_softmax(logits, tau, hard):
@@ -61,7 +62,7 @@ def test_contrastive_losses_and_gradients(changes, training, tmp_path, monkeypat
     # They number a negative among all the batch's frames; we, among its utterance's masked ones.
     rows, firsts = mask.flatten().nonzero()[:, 0], (mask.sum(1).cumsum(0) - mask.sum(1)).repeat_interleave(mask.sum(1))
     their_negatives = torch.zeros(3, frames, 100, dtype=torch.long)
-    their_negatives[mask] = rows[torch.from_numpy(negatives) + firsts[:, None]]
+    their_negatives[mask] = rows[negatives + firsts[:, None]]
 
     expected = theirs(preprocess(tmp_path, waveforms), mask_time_indices=mask, sampled_negative_indices=their_negatives)
     loss, _ = ours.objective(ours.encoder, Batch([Example(waveform, "", 0) for waveform in waveforms]), 0.0)

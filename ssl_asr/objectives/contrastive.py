@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -14,7 +13,7 @@ from ssl_asr.config.settings import Share
 from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.task import Batch, Loss, Ratio
 from ssl_asr.encoders.encoder import Encoder, EncoderConfig
-from ssl_asr.nn.random import dropout, host_generator
+from ssl_asr.nn.random import dropout
 from ssl_asr.objectives.interface import MaskingConfig, Objective
 from ssl_asr.objectives.quantiser import GumbelQuantiser, QuantiserConfig
 
@@ -38,13 +37,11 @@ class ContrastiveConfig(MaskingConfig):
         return Contrastive(self, encoder)
 
 
-def sample_negatives(masked_counts: Sequence[int], negatives: int) -> NDArray[np.int64]:
+def sample_negatives(masked: Packing, negatives: int) -> Tensor:
     """[masked frames, negatives]: other masked frames of the same utterance, numbered within it."""
-    generator, drawn = host_generator(), []
-    for count in masked_counts:
-        others = generator.integers(count - 1, size=(count, negatives))
-        drawn.append(others + (others >= np.arange(count)[:, None]))
-    return np.concatenate(drawn)
+    choices = masked.send(np.repeat(masked.lengths, masked.lengths) - 1)[:, None]
+    others = (torch.rand(len(choices), negatives, device=masked.device) * choices).long()
+    return others + (others >= masked.place[:, None])
 
 
 class Contrastive(Objective):
@@ -109,13 +106,12 @@ class Contrastive(Objective):
 
         Every prediction meets every target of its utterance in one product, and the candidates are picked from that.
         """
-        own = np.concatenate([np.arange(count) for count in masked.lengths])[:, None]
-        candidates = np.hstack([own, sample_negatives(masked.lengths, self.config.negatives)])
+        candidates = torch.cat([masked.place[:, None], sample_negatives(masked, self.config.negatives)], dim=1)
         with torch.autocast(masked.device.type, enabled=False):
             predictions, targets = (masked.pad(F.normalize(x.float(), eps=1e-8)) for x in (predictions, targets))
-            logits = masked.unpad(predictions @ targets.mT).gather(1, masked.send(candidates))
+            logits = masked.unpad(predictions @ targets.mT).gather(1, candidates)
         identity = (codes * self.config.quantiser.codes ** torch.arange(codes.shape[1], device=codes.device)).sum(1)
-        is_target = identity[masked.send(candidates - own + np.arange(len(own))[:, None])] == identity[:, None]
+        is_target = identity[candidates + masked.borders_on_device[masked.owner, None]] == identity[:, None]
         is_target[:, 0] = False
         return (logits / self.config.logit_temperature).masked_fill(is_target, -torch.inf)
 
