@@ -10,6 +10,7 @@ from ssl_asr.config.settings import Settings
 from ssl_asr.encoders.attention import AttentionConfig
 from ssl_asr.encoders.context import Context, Shape
 from ssl_asr.nn.kernels import GroupedConvolution, Linear, UsesKernels
+from ssl_asr.nn.norm import LayerNorm
 from ssl_asr.nn.random import dropout
 
 
@@ -45,7 +46,7 @@ class _Branch(UsesKernels):
     def __init__(self, config: _BranchConfig, shape: Shape) -> None:
         super().__init__()
         self.config = config
-        self.norm = nn.LayerNorm(shape.width, shape.norm_eps)
+        self.norm = LayerNorm(shape.width, shape.norm_eps)
 
     def activate(self, values: Tensor, rate: float = 0.0) -> Tensor:
         return self.kernels.gelu(values, rate) if self.config.activation == "gelu" else dropout(F.silu(values), rate)
@@ -72,7 +73,7 @@ class _StoredBatchNorm(nn.BatchNorm1d):
         return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
 
-_NORMS: dict[str, type[nn.Module]] = {"layer": nn.LayerNorm, "batch": _StoredBatchNorm, "none": nn.Identity}
+_NORMS: dict[str, type[nn.Module]] = {"layer": LayerNorm, "batch": _StoredBatchNorm, "none": nn.Identity}
 
 
 class _Convolution(_Branch):
@@ -93,12 +94,12 @@ class ConformerBlock(nn.Module):
     def __init__(self, config: ConformerConfig, shape: Shape, attention: AttentionConfig) -> None:
         super().__init__()
         self.first_feed_forward = _FeedForward(config, shape)
-        self.attention_norm = nn.LayerNorm(shape.width, shape.norm_eps)
+        self.attention_norm = LayerNorm(shape.width, shape.norm_eps)
         self.attention = attention.build(shape)
         self.attention_output = Linear(shape.width, shape.width)
         self.convolution = _Convolution(config, shape)
         self.second_feed_forward = _FeedForward(config, shape)
-        self.norm = nn.LayerNorm(shape.width, shape.norm_eps)
+        self.norm = LayerNorm(shape.width, shape.norm_eps)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         x = self.first_feed_forward(x, context)

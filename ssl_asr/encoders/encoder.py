@@ -22,6 +22,7 @@ from ssl_asr.encoders.positions import ConvolutionConfig, PositionConfig
 from ssl_asr.encoders.transformer import TransformerConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.nn.kernels import Linear
+from ssl_asr.nn.norm import LayerNorm
 from ssl_asr.nn.random import dropout
 
 _NO_DROPOUT = DropoutConfig()
@@ -101,11 +102,11 @@ class Encoder(nn.Module):
         self.run_dropped_blocks = False  # where processes hold shards of a block, and all must call it together
         features, width, eps = config.front_end.width, config.width, config.norm_eps
         self.front_end = config.front_end.build()
-        self.feature_norm = nn.LayerNorm(features, eps) if config.feature_norm else nn.Identity()
+        self.feature_norm = LayerNorm(features, eps) if config.feature_norm else nn.Identity()
         self.projection = Linear(features, width)
         self.mask_embedding = nn.Parameter(torch.zeros(width))
         self.position = config.position.build(width)
-        self.norm = nn.Identity() if config.block.outer_norm == "none" else nn.LayerNorm(width, eps)
+        self.norm = nn.Identity() if config.block.outer_norm == "none" else LayerNorm(width, eps)
         attention, shape = config.attention, Shape(width, config.heads, config.feed_forward, eps)
         gated = isinstance(attention, GatedConfig) and attention
         self.bucket_bias = nn.Parameter(torch.zeros(gated.buckets, config.heads)) if gated else None

@@ -9,6 +9,7 @@ from ssl_asr.config.settings import Settings
 from ssl_asr.encoders.attention import AttentionConfig
 from ssl_asr.encoders.context import Context, Shape
 from ssl_asr.nn.kernels import Linear, UsesKernels
+from ssl_asr.nn.norm import LayerNorm
 from ssl_asr.nn.random import dropout
 
 
@@ -27,7 +28,7 @@ class TransformerConfig(Settings):
 
 
 def new_adapter(width: int, narrow: int) -> nn.Sequential:
-    return nn.Sequential(nn.LayerNorm(width), Linear(width, narrow), nn.ReLU(), Linear(narrow, width))
+    return nn.Sequential(LayerNorm(width), Linear(width, narrow), nn.ReLU(), Linear(narrow, width))
 
 
 class TransformerBlock(UsesKernels):
@@ -36,10 +37,10 @@ class TransformerBlock(UsesKernels):
         width, self.pre_norm = shape.width, config.pre_norm
         self.attention = attention.build(shape)
         self.attention_output = Linear(width, width)
-        self.attention_norm = nn.LayerNorm(width, shape.norm_eps)
+        self.attention_norm = LayerNorm(width, shape.norm_eps)
         self.expand = Linear(width, shape.feed_forward)
         self.contract = Linear(shape.feed_forward, width)
-        self.feed_forward_norm = nn.LayerNorm(width, shape.norm_eps)
+        self.feed_forward_norm = LayerNorm(width, shape.norm_eps)
         self.adapter = new_adapter(width, config.adapter_width) if config.adapter_width else None
 
     def forward(self, x: Tensor, context: Context) -> Tensor:

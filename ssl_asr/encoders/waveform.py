@@ -13,6 +13,7 @@ from ssl_asr.core.frames import Frames
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.signal import Signal
 from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
+from ssl_asr.nn.norm import LayerNorm
 
 # A CPU convolves this many frames at a time, so that the large early layers stay near its cache.
 # In training each chunk has a cost of its own, in the weights and their gradients.
@@ -55,7 +56,7 @@ class WaveformFrontEnd(UsesKernels):
         for layer in layers[3:]:  # they have few rows left, so they cost little
             layer.repays_precision = True
         if config.norm == "layer":
-            self.norms = nn.ModuleList(nn.LayerNorm(channels) for channels in config.channels)
+            self.norms = nn.ModuleList(LayerNorm(channels) for channels in config.channels)
         else:
             self.norms = nn.ModuleList([nn.GroupNorm(config.channels[0], config.channels[0])])
 
