@@ -47,6 +47,12 @@ class WaveformConfig(Settings):
         return WaveformFrontEnd(self)
 
 
+def _affine(patches: Tensor, matrix: Tensor) -> Tensor:
+    """[..., kernel] times [..., kernel + 1, channels], whose last row is added."""
+    spare = 0 if patches.is_cpu else -matrix.shape[-2] % 8  # a GPU's fast products take multiples of eight
+    return F.pad(patches, (0, 1 + spare), value=1.0) @ (F.pad(matrix, (0, 0, 0, spare)) if spare else matrix)
+
+
 class WaveformFrontEnd(UsesKernels):
     def __init__(self, config: WaveformConfig) -> None:
         super().__init__()
@@ -74,21 +80,33 @@ class WaveformFrontEnd(UsesKernels):
         for start in range(0, len(patches) - signal.overlap, size):
             blocks = slice(start, start + size + signal.overlap)
             if folded is None:
-                values = self.norms[0](F.linear(patches[blocks], self._first.weight.flatten(1), self._first.bias))
+                values = _affine(patches[blocks], self._first_matrix())
             else:
-                values = F.pad(patches[blocks], (0, 1), value=1.0) @ folded.index_select(0, signal.blocks.owner[blocks])
-            chunks.append(self._upper_layers(self.kernels.gelu(values.flatten(0, 1)))[:size])
+                values = _affine(patches[blocks], folded.index_select(0, signal.blocks.owner[blocks]))
+            chunks.append(self._upper_layers(values.flatten(0, 1))[:size])
         return signal.frames(torch.cat(chunks))
 
     @property
     def _first(self) -> StridedConvolution:
         return cast(StridedConvolution, self.convolutions[0])
 
+    def _first_matrix(self) -> Tensor:
+        """[kernel + 1, channels], with the bias in the last row."""
+        weight, bias = self._first.weight.flatten(1).T, self._first.bias
+        return F.pad(weight, (0, 0, 0, 1)) if bias is None else torch.cat([weight, bias[None]])
+
     def _upper_layers(self, values: Tensor) -> Tensor:
-        for index in range(1, len(self.convolutions)):
-            values = self.convolutions[index](values)
-            values = self.kernels.gelu(self.norms[index](values) if self.config.norm == "layer" else values)
+        """All that follows the first convolution."""
+        for index, convolution in enumerate(self.convolutions):
+            values = convolution(values) if index else values
+            if self.config.norm == "layer":
+                values = self.kernels.fused(WaveformFrontEnd._normed_gelu)(self, self.norms[index], values)
+            else:
+                values = self.kernels.gelu(values)
         return values
+
+    def _normed_gelu(self, norm: nn.Module, values: Tensor) -> Tensor:
+        return self.kernels.gelu(norm(values))
 
     def _fold_group_norm(self, patches: Tensor, signal: Signal) -> Tensor:
         """The first convolution and its group norm as one [kernel + 1, channels] matrix for each utterance.

@@ -25,37 +25,45 @@ def taps(values: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[Tensor, 
         yield rows[:, first * channels : (first + stride) * channels], weight[:, first : first + stride].flatten(1)
 
 
+def input_gradient_room(gradient: Tensor, shape: torch.Size, kernel: int, stride: int) -> Tensor:
+    """For the first of the `taps` to overwrite and the others to add to. Only rows that the first miss are zeroed."""
+    room = gradient.new_empty(shape)
+    room[len(gradient) * stride if kernel >= stride else 0 :] = 0
+    return room
+
+
 class _StridedProduct(torch.autograd.Function):
     """Autograd would build a full-sized zero tensor for each view; this accumulates in place."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, weight: Tensor, stride: int) -> Tensor:
+    def forward(ctx: Any, values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
         ctx.save_for_backward(values, weight)
         ctx.stride = stride
         (rows, kernel), *rest = taps(values, weight, stride)
-        output = rows @ kernel.T
+        output = F.linear(rows, kernel, bias)
         for rows, kernel in rest:
             output.addmm_(rows, kernel.T)
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, weight = ctx.saved_tensors
         to_weight = torch.cat([gradient.T @ rows for rows, _ in taps(values, weight, ctx.stride)], dim=1)
         to_values = None
         if ctx.needs_input_grad[0]:
-            to_values = torch.zeros_like(values)
-            for rows, kernel in taps(to_values, weight, ctx.stride):
-                rows.addmm_(gradient, kernel)
-        return to_values, to_weight.view_as(weight), None
+            to_values = input_gradient_room(gradient, values.shape, weight.shape[1], ctx.stride)
+            for number, (rows, kernel) in enumerate(taps(to_values, weight, ctx.stride)):
+                rows.addmm_(gradient, kernel, beta=min(number, 1))
+        return to_values, to_weight.view_as(weight), gradient.sum(0) if ctx.needs_input_grad[2] else None, None
 
 
 def strided_convolution(values: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
     """[time, inputs] and [outputs, kernel, inputs] -> [windows, outputs], with no padding."""
     device = values.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else values.dtype
-    output: Tensor = _StridedProduct.apply(values.to(dtype).contiguous(), weight.to(dtype), stride)
-    return output if bias is None else output + bias.to(dtype)
+    bias = bias if bias is None else bias.to(dtype)
+    output: Tensor = _StridedProduct.apply(values.to(dtype).contiguous(), weight.to(dtype), bias, stride)
+    return output
 
 
 def grouped_convolution(values: Tensor, weight: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ class CompilingKernels(Kernels):
         self._compiled: dict[Callable[..., Any], Any] = {}
 
     def fused(self, function: Function) -> Function:
+        if not torch.is_grad_enabled():  # validation is too short to repay graphs of its own
+            return function
         if function not in self._compiled:
             compiled = torch.compile(function, dynamic=True, backend=self._backend)
             # Where Triton or a C compiler is missing, torch then warns and runs the function as it is.

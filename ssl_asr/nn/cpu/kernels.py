@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from ssl_asr.core.frames import Packing
-from ssl_asr.nn.convolution import FOURIER_FROM_KERNEL, fourier_convolution, fourier_filters, taps, windows
+from ssl_asr.nn.convolution import (
+    FOURIER_FROM_KERNEL,
+    fourier_convolution,
+    fourier_filters,
+    input_gradient_room,
+    taps,
+    windows,
+)
 from ssl_asr.nn.cpu import int8, int16
 from ssl_asr.nn.cpu.activation import gelu
 from ssl_asr.nn.cpu.attention import Attention, each_head
@@ -81,9 +88,8 @@ class _Product(torch.autograd.Function):
         to_values = to_weight = None
         if ctx.needs_input_grad[0]:
             factors = int8.with_random_signs(ctx.weight_lengths / ctx.weight_lengths.mean())
-            to_values, left = gradient.new_empty(ctx.shape), int8.round_rows(gradient, factors, "left")
-            # The first taps fill every row before this one, unless the stride skips some.
-            to_values[len(gradient) * ctx.stride if weight.shape[1] >= ctx.stride else 0 :] = 0
+            left = int8.round_rows(gradient, factors, "left")
+            to_values = input_gradient_room(gradient, ctx.shape, weight.shape[1], ctx.stride)
             for number, (rows, kernel) in enumerate(taps(to_values, weight, ctx.stride)):
                 multiply(left, int8.round_rows(kernel.T, 1 / factors, "right"), out=rows, add=number > 0)
         if ctx.needs_input_grad[1]:
