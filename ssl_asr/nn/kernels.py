@@ -65,7 +65,10 @@ class Kernels:
         delay = (kernel - 1) // 2 if causal else 0
         slots = [length + kernel // 2 + delay for length in packing.lengths]
         rows = packing.rows_in(slots)
-        spaced = values.new_zeros(sum(slots) - kernel // 2, values.shape[1]).index_copy_(0, rows + delay, values)
+        length = sum(slots) - kernel // 2
+        if not values.is_cpu:  # cuDNN plans each new length, which takes longer than the convolution
+            length += -length % 2 ** max(8, length.bit_length() - 3)
+        spaced = values.new_zeros(length, values.shape[1]).index_copy_(0, rows + delay, values)
         return grouped_convolution(spaced, weight).index_select(0, rows)
 
     def gelu(self, values: Tensor, dropout_rate: float = 0.0) -> Tensor:
