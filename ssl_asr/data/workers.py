@@ -1,12 +1,15 @@
 """Decoding ahead of the device."""
 
 import os
+import pickle
 import signal
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
+from multiprocessing.reduction import DupFd
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -42,12 +45,33 @@ def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int
         pool.shutdown(cancel_futures=True)
 
 
-class _Calls(Dataset[Loaded], Generic[Item, Loaded]):
-    def __init__(self, load: Callable[[Item], Loaded]) -> None:
+class _Parcel:
+    """Unpickles as its content, which travels in a file that has no name.
+
+    A pipe takes 64 KB at a time, each under the reader's interpreter lock, and a GPU eats hundreds of MB a second.
+    """
+
+    def __init__(self, content: object) -> None:
+        with tempfile.TemporaryFile() as file:
+            pickle.dump(content, file, protocol=5)  # which writes arrays with no copy
+            self.handle = DupFd(file.fileno())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (self.handle,)
+
+
+def _unpacked(handle: Any) -> Any:
+    with open(handle.detach(), "rb") as file:
+        file.seek(0)
+        return pickle.load(file)
+
+
+class _Calls(Dataset[_Parcel], Generic[Item]):
+    def __init__(self, load: Callable[[Item], object]) -> None:
         self.load = load
 
-    def __getitem__(self, index: Item) -> Loaded:
-        return self.load(index)
+    def __getitem__(self, index: Item) -> _Parcel:
+        return _Parcel(self.load(index))
 
 
 def _leave_signals_to_the_parent(worker: int) -> None:
