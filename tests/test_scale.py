@@ -102,7 +102,7 @@ def test_a_line_costs_little_memory_whatever_its_text(with_durations, tmp_path, 
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "opus", "mp3"])
-def test_a_crop_decodes_little_of_a_long_recording(suffix, tmp_path):
+def test_a_crop_decodes_little_of_a_long_recording(suffix, tmp_path, monkeypatch):
     path, second = tmp_path / f"long.{suffix}", np.random.default_rng(0).normal(0, 0.1, 16000)
     with soundfile.SoundFile(
         path, "w", 16000, 1, **{"opus": {"format": "OGG", "subtype": "OPUS"}}.get(suffix, {})
@@ -110,8 +110,8 @@ def test_a_crop_decodes_little_of_a_long_recording(suffix, tmp_path):
         for _ in range(300):
             f.write(second)
     train = datasets.untranscribed(DataConfig(train=str(path)), GEOMETRY, 11, 5).train
+    monkeypatch.setattr(loading, "_CACHE_BYTES", 0)
     loader = loading.Loader(train, GEOMETRY)
-    loader.share_cache_among(10**9)
     tracemalloc.start()
     assert loader.batch([Clip(train[len(train) - 1], len(train) - 1, 3200, 16000)]).seconds == pytest.approx(1)
     peak = tracemalloc.get_traced_memory()[1]

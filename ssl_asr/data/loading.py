@@ -1,5 +1,6 @@
 """From clips to batches of waveforms."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -43,8 +44,9 @@ class Loader:
         return self.geometry.samples(self.min_frames)
 
     def share_cache_among(self, workers: int) -> None:
-        """Each worker fills a copy of its own."""
-        self._cache_room = (_CACHE_BYTES - sum(whole.nbytes for whole in self._cache.values())) // max(1, workers)
+        """Fills it before they are forked. Each would otherwise decode the corpus into a copy of its own."""
+        if workers and self._caches:
+            deque(prefetch(self._example, self.whole_clips(), workers), maxlen=0)
 
     def batch(self, clips: Sequence[Clip]) -> Batch:
         """Leaves out files that turn out to be damaged. If all are, the first sound one stands in."""
