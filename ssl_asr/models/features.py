@@ -1,6 +1,6 @@
 """What the frozen part of an encoder gives, computed once for each clip."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
@@ -27,19 +27,25 @@ def _rounded(frames: Frames) -> Frames:
 
 
 class _Cache:
+    """In main memory, also beside a GPU."""
+
     def __init__(self, compute: Callable[[Sequence[Tensor]], Frames], room: int) -> None:
         self.compute, self.room = compute, room
         self._kept: dict[Hashable, Tensor] = {}
 
-    def __call__(self, example: Example) -> Tensor:
-        if example.key in self._kept:
-            return self._kept[example.key]
-        # Alone, so that a resumed run computes the same bits as the run that filled its cache from other batches.
-        values = self.compute([example.waveform]).values
-        if example.key is not None and values.nbytes <= self.room:
-            self._kept[example.key] = values
-            self.room -= values.nbytes
-        return values
+    def __call__(self, examples: Sequence[Example]) -> list[Tensor]:
+        kept = [self._kept.get(example.key) for example in examples]
+        new = self._computed([example for example, values in zip(examples, kept, strict=True) if values is None])
+        return [next(new) if one is None else one.to(examples[0].waveform.device, non_blocking=True) for one in kept]
+
+    def _computed(self, examples: list[Example]) -> Iterator[Tensor]:
+        # On a CPU each alone, so that a resumed run computes the same bits as one that met the clip in another batch.
+        for group in [[example] for example in examples] if examples[0].waveform.is_cpu else [examples]:
+            for example, values in zip(group, self.compute([one.waveform for one in group]).split(), strict=True):
+                if example.key is not None and example.key not in self._kept and values.nbytes <= self.room:
+                    self._kept[example.key] = values.to("cpu", non_blocking=True)
+                    self.room -= values.nbytes
+                yield values
 
 
 class Features:
@@ -83,6 +89,7 @@ class Features:
         return _rounded(all_layers(self.encoder.eval().encode(waveforms)))
 
     def _through(self, cache: _Cache, batch: Batch, may_keep: bool) -> Frames:
-        if may_keep and batch.waveforms[0].is_cpu:  # a GPU's memory is worth more than the time saved
-            return Frames.join([cache(example) for example in batch.examples], self.encoder.geometry.stride)
+        # The layers' outputs are so large that a GPU computes them as soon as it fetches them.
+        if may_keep and (cache is self._front_end or batch.waveforms[0].is_cpu):
+            return Frames.join(cache(batch.examples), self.encoder.geometry.stride)
         return cache.compute(batch.waveforms)
