@@ -65,7 +65,7 @@ def _scaled_to_width(rate: float, encoder: EncoderConfig) -> float:
 def run_settings(encoder: EncoderConfig, device: str, processes: int) -> dict[str, Any]:
     """BASE's published settings, with the rate scaled to the width. A small encoder learns faster under Muon."""
     optimizer: dict[str, Any] = {"lr": _scaled_to_width(5e-4, encoder), "warmup": 0.08, "hold": 0.0, "eps": 1e-6}
-    batch = {"seconds": min(200, 1600 / processes), "update_seconds": 1600}
+    batch = {"seconds": min(400, 1600 / processes), "update_seconds": 1600}
     settings = {"optimizer": optimizer, "batch": {"seconds": 20, "update_seconds": 40} if device == "cpu" else batch}
     if encoder.is_small:
         optimizer |= {"matrices": "muon", "lr": 5e-3, "weight_decay": 0.05, "warmup": 0.05, "hold": 0.35}
