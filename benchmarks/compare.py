@@ -1,4 +1,4 @@
-"""Times ssl-asr beside transformers and OpenVINO on the BASE model, and prints Markdown tables.
+"""Times ssl-asr beside transformers and OpenVINO on a CPU, for BASE, and prints Markdown tables.
 
 Ours runs through the real command, decoding its audio as it goes. Run this on an otherwise idle machine.
 """
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-import torch
 from work import MODEL, WARM_UP_STEPS
 
 from ssl_asr.audio import files
@@ -76,8 +75,7 @@ def compare_training(options, folder):
         lines, summary, whole = train(job, options, WARM_UP_STEPS + steps, recipe=recipe)
         audio, seconds = (lines[-1][key] - lines[WARM_UP_STEPS - 1][key] for key in ("audio_seconds", "seconds"))
         peer = HERE / "peer.py", job, options.train, "--steps", options.steps, "--batch-seconds", options.batch_seconds
-        variants = [[], ["--compile"]] if torch.cuda.is_available() else [[]]
-        they = max((json.loads(python(*peer, *more)[0]) for more in variants), key=lambda result: result["speed"])
+        they = json.loads(python(*peer)[0])
         speed, memory = audio / seconds, summary["peak_memory_bytes"]
         speeds = f"{speed:.2f}", f"{they['speed']:.2f}", f"{speed / they['speed']:.2f}x"
         memories = f"{memory / 1e9:.1f} / {they['memory'] / 1e9:.1f}", f"{memory / they['memory']:.0%}"
@@ -142,7 +140,7 @@ def main():
         "--steps", type=int, default=6, help="the peer's timed updates; ours pretrains for twice as many"
     )
     parser.add_argument("--epochs", type=float, default=3, help="of our fine-tuning; 0 leaves it out")
-    parser.add_argument("--batch-seconds", type=int, default=40, help="a multiple of 10; try 200 on a GPU")
+    parser.add_argument("--batch-seconds", type=int, default=40, help="a multiple of 10")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         python("-m", "ssl_asr", "transcribe", MODEL, *[write_clips(options, Path(folder), 30)] * 2)  # compiles, once
