@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from accelerate.state import AcceleratorState
 from helpers import SMALL, read_jsonl, speak, write_corpus, write_manifest
 
 import ssl_asr
@@ -25,6 +26,16 @@ if sys.platform == "linux":
 def seeded():
     torch.manual_seed(0)
     logging.getLogger("ssl_asr").setLevel(logging.INFO)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """Hides any GPU, also from the processes that a test starts. Accelerate would remember its first device."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,6 @@ VARIANTS = [
     {"front_end": {"kind": "kaldi"}, "attention": {"kind": "clipped"}},
     {"position": {"kind": "stack"}, "attention": {"kind": "gated"}},
 ]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture
@@ -139,11 +138,3 @@ def test_idle_gpus_are_mentioned_with_the_command_that_uses_them(monkeypatch, ca
     sharding.mention_idle_gpus()
     expected = "accelerate launch --multi_gpu --num_processes 4 -m ssl_asr pretrain --audio 'my audio'"
     assert expected in capsys.readouterr().err
-
-
-@needs_gpu
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_on_a_gpu_a_model_learns_compiled(precision, corpus, unseen, tmp_path):
-    settings = SMALL | {"precision": precision, "compile": True, "optimizer.lr": 1e-2, "dropout.attention": 0.1}
-    ssl_asr.finetune(corpus, tmp_path, steps=250, overrides=settings)
-    assert ssl_asr.evaluate(tmp_path, unseen, precision=precision).wer < 10

@@ -18,6 +18,8 @@ import ssl_asr
 NOISY = {"dropout": {"hidden": 0.1, "attention": 0.1, "layer": 0.3}}
 AUGMENTED = {"augment": {"time_prob": 0.3, "channel_prob": 0.2, "channel_span": 4, "speeds": [0.9, 1.0, 1.1]}}
 DATA_OPTION = {"pretrain": "--audio", "finetune": "--train"}
+# Each process would need a GPU of its own, and CUDA's sums are not the same twice.
+on_cpus = pytest.mark.usefixtures("no_gpu")
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +56,7 @@ def signal_after_step(call, out, step, number):
 
 # Three batches to an update are uneven for two processes, and one leaves a process idle.
 @pytest.mark.parametrize(("verb", "batch_seconds"), [("pretrain", 2), ("finetune", 2), ("finetune", 6)])
+@on_cpus
 def test_two_processes_give_the_gradient_of_one(verb, batch_seconds, corpus, tmp_path):
     settings = SMALL | NOISY | {"batch.seconds": batch_seconds, "optimizer.lr": 1e-9, "optimizer.clip_norm": 1e9}
     for processes in (1, 2):
@@ -67,6 +70,7 @@ def test_two_processes_give_the_gradient_of_one(verb, batch_seconds, corpus, tmp
     torch.testing.assert_close(two, one, atol=1e-6, rtol=1e-4)
 
 
+@on_cpus
 def test_every_head_trains_on_two_processes_as_on_one(corpus, tmp_path):
     settings = SMALL | {"head_fit_seconds": 0, "optimizer.lr": 1e-3, "augment.non_speech_prob": 0.5}
     kinds = [head().kind for head in HEADS]
@@ -82,6 +86,7 @@ def test_every_head_trains_on_two_processes_as_on_one(corpus, tmp_path):
         assert two == [pytest.approx(line, rel=1e-3) for line in one]
 
 
+@on_cpus
 def test_shards_label_train_under_muon_and_probe_as_one_process_does(corpus, unseen, tmp_path, monkeypatch):
     settings = SMALL | {"objective": {"layers": [0, 1], "clusters": [8]}, "probe.data": str(unseen)}
     ssl_asr.pretrain(corpus, tmp_path / "alone", steps=6, overrides=settings)
@@ -92,6 +97,7 @@ def test_shards_label_train_under_muon_and_probe_as_one_process_does(corpus, uns
         assert shards == [pytest.approx(line, rel=1e-2) for line in alone]
 
 
+@on_cpus
 def test_shards_train_frozen_layers_under_soap_as_one_process_does(corpus, tmp_path, monkeypatch):
     source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")
     settings = QUICK | {"from": str(source), "freeze_layers": 1, "optimizer.matrices": "soap", "head_fit_seconds": 0}
@@ -103,6 +109,7 @@ def test_shards_train_frozen_layers_under_soap_as_one_process_does(corpus, tmp_p
 
 
 @pytest.mark.parametrize("verb", DATA_OPTION)
+@on_cpus
 def test_a_killed_run_goes_on_exactly(verb, corpus, tmp_path):
     source = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source")
     settings = NOISY | {"checkpoint.every_steps": 7, "validation.every_steps": 20}
@@ -119,6 +126,7 @@ def test_a_killed_run_goes_on_exactly(verb, corpus, tmp_path):
 
 
 @pytest.mark.parametrize(("number", "processes"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+@on_cpus
 def test_a_signal_stops_cleanly_and_any_number_of_processes_goes_on(number, processes, corpus, tmp_path):
     errors, code = signal_after_step(arguments("finetune", corpus, tmp_path, 100_000, SMALL), tmp_path, 5, number)
     assert code == 128 + number
@@ -128,11 +136,13 @@ def test_a_signal_stops_cleanly_and_any_number_of_processes_goes_on(number, proc
     assert json.loads((tmp_path / "summary.json").read_text())["resumed_from_step"] == stopped_at
 
 
+@on_cpus
 def test_two_processes_share_one_clock(corpus, tmp_path):
     run("pretrain", "--audio", corpus, "--out", tmp_path, "--minutes", 0.25, *as_arguments(SMALL), processes=2)
     assert read_jsonl(tmp_path / "validation.jsonl")[-1]["progress"] == 1
 
 
+@on_cpus
 def test_shards_train_as_one_process_does_and_either_resumes_the_other(corpus, tmp_path, monkeypatch):
     # Three batches to an update keep one process in step with a batch of no weight.
     settings = SMALL | {"batch.seconds": 2, "dropout.hidden": 0.1, "optimizer.lr": 1e-3, "validation.every_steps": 3}
@@ -147,6 +157,7 @@ def test_shards_train_as_one_process_does_and_either_resumes_the_other(corpus, t
     torch.testing.assert_close(shards, alone, atol=1e-3, rtol=0)
 
 
+@on_cpus
 def test_shards_survive_layerdrop_frozen_layers_and_recomputation(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
     settings = SMALL | NOISY | {"freeze_layers": 1, "gradient_checkpointing": True}
@@ -183,6 +194,7 @@ def test_a_run_that_loses_a_worker_ends_rather_than_hangs(corpus, tmp_path):
     assert process.returncode == 1
 
 
+@on_cpus
 def test_recognition_shards_over_processes(trained, bad_manifest, unseen, tmp_path):
     manifest, _ = bad_manifest
     run("transcribe", trained, manifest, "--out", tmp_path / "two.jsonl", "--precision", "fp32", processes=2)
