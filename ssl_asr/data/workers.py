@@ -27,8 +27,8 @@ def default_workers(device: torch.device) -> int:
     return 0 if device.type == "cpu" else min(_MOST_WORKERS, max(1, usable_cores() - 1))
 
 
-def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int) -> Iterator[Loaded]:
-    """`map`, with threads working ahead. The decoders and the resampler release the interpreter's lock."""
+def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, each: int = 1) -> Iterator[Loaded]:
+    """`map`, with threads working `each` items ahead. The decoders and the resampler release the interpreter's lock."""
     if not workers:
         yield from map(load, items)
         return
@@ -37,7 +37,7 @@ def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int
     try:
         for item in items:
             pending.append(pool.submit(load, item))
-            if len(pending) > workers:
+            if len(pending) > each * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
