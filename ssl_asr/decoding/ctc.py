@@ -30,4 +30,4 @@ def aligned(log_probs: Tensor, candidate: Candidate, blank: int) -> Hypothesis:
 def _emissions(path: NDArray[np.integer], log_probs: NDArray[np.floating], blank: int) -> list[Emission]:
     starts = np.flatnonzero(np.diff(path, prepend=-1))
     columns = path[starts], starts, np.append(starts[1:], len(path)), np.exp(np.maximum.reduceat(log_probs, starts))
-    return [run for run in map(Emission, *(column.tolist() for column in columns)) if run.label != blank]
+    return list(map(Emission, *(column[columns[0] != blank].tolist() for column in columns)))

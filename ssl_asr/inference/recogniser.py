@@ -34,10 +34,12 @@ from ssl_asr.nn.device import (
     steady_memory,
 )
 from ssl_asr.nn.kernels import StridedConvolution, use_kernels
+from ssl_asr.nn.overlap import one_ahead
 
 Array = NDArray[Any] | Tensor
 
 _SHORT_JOB_SECONDS = 120.0
+_FILES_AHEAD = 8  # for each reader, so that they go on while a batch is decoded
 _WORDLESS_SAMPLES = SAMPLE_RATE // 10  # so few hold no word, though they may hold a phone
 
 
@@ -76,7 +78,7 @@ class Recogniser:
         self._readers = default_workers(self.device)
         if self.precision.startswith("int") and not self._kernels.need_compiling:  # a first frame rounds the weights
             self._prepare(0.0)
-            self._recognise([_Piece(Transcript(""), 0.0, np.zeros(self.encoder.geometry.window, np.float32))])
+            self._encode([_Piece(Transcript(""), 0.0, np.zeros(self.encoder.geometry.window, np.float32))])
 
     def guide(self, guidance: Guidance) -> None:
         """Unless a beam was asked for, it also widens the search."""
@@ -128,8 +130,9 @@ class Recogniser:
         """In order, each as soon as it is whole."""
         self._prepare(sum(source.seconds for source in sources))
         current = None
-        for batch in self._batches(sources):
-            self._recognise(self._with_words(batch))
+        for batch, frames in one_ahead(self._encode_words, self._batches(sources), self.device):
+            if frames:
+                self._decode(self._with_words(batch), frames)
             for piece in batch:
                 if current is not None and current is not piece.transcript:
                     yield current.finished()
@@ -140,7 +143,7 @@ class Recogniser:
     def _batches(self, sources: Iterable[Source]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []
         size = 0
-        for pieces in prefetch(self._read_ahead, sources, self._readers):
+        for pieces in prefetch(self._read_ahead, sources, self._readers, _FILES_AHEAD):
             for piece in pieces:
                 batch.append(piece)
                 size += len(piece.samples)
@@ -175,9 +178,12 @@ class Recogniser:
 
     @torch.inference_mode()
     def _encode(self, pieces: Sequence[_Piece]) -> Frames:
-        waveforms = [send(torch.tensor(piece.samples), self.device) for piece in pieces]
+        waveforms = [send(torch.from_numpy(piece.samples), self.device) for piece in pieces]
         with autocast(self._computing_in, self.device):
             return self.model.read(self.encoder.encode(waveforms))
+
+    def _encode_words(self, batch: Sequence[_Piece]) -> Frames | None:
+        return self._encode(pieces) if (pieces := self._with_words(batch)) else None
 
     def encode_each(self, sources: Sequence[Source]) -> Iterator[tuple[list[str], Frames]]:
         """Batches of pieces, with the ids of their sources."""
@@ -193,10 +199,7 @@ class Recogniser:
         found = self.model.recognise(frames, search, self._language, first)
         return [one._replace(hypotheses=second.rescored(one.hypotheses, first)) for one in found] if second else found
 
-    def _recognise(self, pieces: Sequence[_Piece]) -> None:
-        if not pieces:
-            return
-        frames = self._encode(pieces)
+    def _decode(self, pieces: Sequence[_Piece], frames: Frames) -> None:
         # Several hypotheses may spell one text, so n-best draws on the whole beam.
         for piece, found in zip(pieces, self.search_frames(frames, self.search.nbest > 1), strict=True):
             spelled = (
