@@ -2,6 +2,7 @@
 
 import math
 import re
+from copy import deepcopy
 from itertools import pairwise, product
 
 import pytest
@@ -32,6 +33,7 @@ from ssl_asr.heads.transducer import TransducerConfig
 from ssl_asr.language.networks import RnnConfig, TransformerConfig
 from ssl_asr.language.neural import OwnNetwork
 from ssl_asr.language.ngram import train_ngram
+from ssl_asr.nn.device import default_device
 from ssl_asr.text.alphabet import Alphabet
 from ssl_asr.text.vocabulary import Vocabulary
 
@@ -63,6 +65,12 @@ def first_of(frames):
     return Frames.join(frames.split()[:1], 320)
 
 
+def searched(head, frames, search, fusion):
+    """On a GPU if there is one, since the networks are there."""
+    moved = Frames.join([one.to(default_device()) for one in frames.split()], 320)
+    return deepcopy(head).to(default_device()).decode(moved, search, fusion)[0]
+
+
 def with_language(scores, fusion):
     return {
         labels: score + own for (labels, score), own in zip(scores.items(), fusion.scores(list(scores)), strict=True)
@@ -76,7 +84,7 @@ def with_language(scores, fusion):
 def test_a_wide_ctc_search_is_exhaustive(kind, alphabet, seed, length):
     (head, frames), fusion = random_head(CtcConfig(), seed, length), fusion_of(kind, alphabet)
     scores = {labels: math.log(p) for labels, p in ctc_probabilities(head.log_probs(first_of(frames)).values).items()}
-    assert_are_the_best(head.decode(frames, EXHAUSTIVE, fusion)[0], with_language(scores, fusion))
+    assert_are_the_best(searched(head, frames, EXHAUSTIVE, fusion), with_language(scores, fusion))
 
 
 @pytest.mark.parametrize("two_pass", [False, True])
@@ -88,7 +96,7 @@ def test_a_wide_joint_search_is_exhaustive(kind, two_pass, seed):
     for labels, probability in ctc_probabilities(head.ctc.log_probs(alone := first_of(frames)).values).items():
         attention = decoder_log_probs(head, alone, labels)[range(len(labels) + 1), [*labels, 0]].sum().item()
         scores[labels] = 0.5 * math.log(probability) + 0.5 * attention
-    found = head.decode(frames, EXHAUSTIVE.changed(two_pass=two_pass), fusion)[0]
+    found = searched(head, frames, EXHAUSTIVE.changed(two_pass=two_pass), fusion)
     assert_are_the_best(found, with_language(scores, fusion))
 
 
@@ -99,14 +107,14 @@ def test_a_wide_transducer_search_is_exhaustive(kind, seed):
     (head, frames), fusion = random_head(TransducerConfig(width=6, labels_per_frame=2), seed, 4), fusion_of(kind)
     every = (labels for size in range(5) for labels in product([1, 2, 3], repeat=size))
     scores = {labels: transducer_log_probability(head, first_of(frames), labels, most=2).item() for labels in every}
-    assert_are_the_best(head.decode(frames, EXHAUSTIVE, fusion)[0], with_language(scores, fusion))
+    assert_are_the_best(searched(head, frames, EXHAUSTIVE, fusion), with_language(scores, fusion))
 
 
 @pytest.mark.parametrize("kind", ["words", "rnn"])
 def test_the_segmental_head_rescores_its_beam(kind):
     (head, frames), fusion = random_head(SegmentalConfig(width=6), 0, 6), fusion_of(kind)
     scores = {tuple(one.labels): one.score for one in head.decode(frames, EXHAUSTIVE.changed(nbest=1000))[0]}
-    assert_are_the_best(head.decode(frames, EXHAUSTIVE, fusion)[0], with_language(scores, fusion))
+    assert_are_the_best(searched(head, frames, EXHAUSTIVE, fusion), with_language(scores, fusion))
 
 
 @pytest.mark.parametrize("kind", NETWORKS)

@@ -109,6 +109,7 @@ def test_a_network_learns_the_language_and_helps(kind, lm, files, trained, tmp_p
     assert ssl_asr.evaluate(trained, dev, lm=lm, rescore=network).wer == both.wer
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_a_network_resumes_exactly_and_trains_alike_on_two_processes(files, trained, tmp_path):
     settings = NETWORK | {"checkpoint.every_steps": 3, "checkpoint.keep": 5}
     for name in "whole", "broken":
