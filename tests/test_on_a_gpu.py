@@ -10,6 +10,7 @@ import torch
 from helpers import QUICK, SMALL, as_arguments, batch_of, command, read_jsonl, small_encoder
 from test_contracts import HEADS, OBJECTIVES, TEXTS
 from test_gpu_path import VARIANTS
+from test_lm import NETWORK, mumbled, sentences
 from test_processes import arguments, signal_after_step
 
 import ssl_asr
@@ -96,6 +97,26 @@ def test_each_way_of_tuning_learns(how, precision, trained, corpus, tmp_path):
     ssl_asr.finetune(corpus, tmp_path, from_=trained, steps=60, overrides=settings)
     losses = [line["loss"] for line in read_jsonl(tmp_path / "metrics.jsonl")]
     assert sum(losses[-10:]) < 0.8 * sum(losses[:10])
+
+
+@in_half_precision
+@pytest.mark.parametrize("kind", ["ngram", "transformer", "rnn"])
+def test_each_language_model_learns_and_helps(kind, precision, trained, tmp_path, cli):
+    (text := tmp_path / "text.txt").write_text("\n".join(sentences(600, 0)))
+    dev, test, lm, half = mumbled(tmp_path, 1), mumbled(tmp_path, 2), tmp_path / "lm", ("--precision", precision)
+    network = [] if kind == "ngram" else ["--steps", 150, *as_arguments(NETWORK | {"precision": precision})]
+    for call in (
+        ("lm", "train", text, "--model", trained, "--out", lm, "--kind", kind, *network),
+        ("lm", "tune", trained, lm, "--dev", dev, *half),
+        ("transcribe", trained, test, "--lm", lm, "--nbest", 2, *half),
+    ):
+        done = cli(*call)
+        assert done.code == 0, done.err
+    greedy, *helped = (
+        json.loads(cli("evaluate", trained, test, "--json", *half, *use).out)["wer"]
+        for use in ([], ["--lm", lm], ["--rescore", lm])
+    )
+    assert max(helped) < 0.9 * greedy
 
 
 @in_half_precision
