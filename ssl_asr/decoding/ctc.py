@@ -1,6 +1,7 @@
 """The likeliest path through CTC's scores, for any labels or for given ones."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -30,4 +31,5 @@ def aligned(log_probs: Tensor, candidate: Candidate, blank: int) -> Hypothesis:
 def _emissions(path: NDArray[np.integer], log_probs: NDArray[np.floating], blank: int) -> list[Emission]:
     starts = np.flatnonzero(np.diff(path, prepend=-1))
     columns = path[starts], starts, np.append(starts[1:], len(path)), np.exp(np.maximum.reduceat(log_probs, starts))
-    return list(map(Emission, *(column[columns[0] != blank].tolist() for column in columns)))
+    runs = zip(*(column[columns[0] != blank].tolist() for column in columns), strict=True)
+    return list(map(tuple.__new__, repeat(Emission), runs))  # twice as fast as calling the class; a GPU waits for this
