@@ -40,16 +40,24 @@ class Word:
 
 
 def to_words(hypothesis: Hypothesis, vocabulary: Vocabulary, frame_seconds: float, offset: float = 0.0) -> list[Word]:
-    tokens = vocabulary.tokens
-    groups: list[list[Emission]] = [[]]
-    for emission in hypothesis.emissions:
-        if tokens[emission.label].startswith(SPACE):
-            groups.append([])
-        if tokens[emission.label].strip(SPACE):
-            groups[-1].append(emission)
-    words = []
-    for parts in filter(None, groups):
-        start, end = (round(offset + frame * frame_seconds, 3) for frame in (parts[0].start, parts[-1].end))
-        spelled = "".join(tokens[part.label] for part in parts).lstrip(SPACE)
-        words.append(Word(spelled, start, end, round(min(part.probability for part in parts), 4)))
+    tokens, words, spelled = vocabulary.tokens, [], ""
+    start, end, least = 0, 0, 1.0
+
+    def finish() -> None:
+        times = round(1e3 * (offset + start * frame_seconds)) / 1e3, round(1e3 * (offset + end * frame_seconds)) / 1e3
+        words.append(Word(spelled.lstrip(SPACE), *times, round(1e4 * least) / 1e4))
+
+    for label, first, last, probability in hypothesis.emissions:  # in one pass, since a GPU waits for it
+        token = tokens[label]
+        if spelled and token[:1] == SPACE:
+            finish()
+            spelled = ""
+        if token.strip(SPACE):
+            if not spelled:
+                start, least = first, probability
+            elif probability < least:
+                least = probability
+            spelled, end = spelled + token, last
+    if spelled:
+        finish()
     return words
