@@ -4,12 +4,13 @@ import glob
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ssl_asr.checkpoints.alphabets import adapter_file
 from ssl_asr.checkpoints.layout import BUNDLED, CONFIG, DESCRIPTION, language_model_kind
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
+from ssl_asr.core.hub import download
 
 if TYPE_CHECKING:
     from ssl_asr.models.model import Model
@@ -53,21 +54,8 @@ def load_model(folder: Path, language: str | None = None) -> "Model":
 
 
 def _download(repo_id: str, more_files: Sequence[str]) -> Path:
-    from huggingface_hub import snapshot_download  # slow to import
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class Patient(tqdm):
-        """Shows nothing for a model that is cached already."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"delay": 2})  # type: ignore[no-untyped-call]
-
-    wanted = ["*.json", "model*.safetensors", f"{BUNDLED}/*.safetensors", *more_files]
-    try:
-        folder = Path(snapshot_download(repo_id, allow_patterns=wanted, tqdm_class=Patient))
-        if not any(folder.glob("model*.safetensors")):
-            snapshot_download(repo_id, allow_patterns=["pytorch_model*.bin"], tqdm_class=Patient)
-    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"{repo_id}: no such folder, and the hub did not give it: {reason}") from None
+    failure = "no such folder, and the hub did not give it"
+    folder = download(repo_id, ["*.json", "model*.safetensors", f"{BUNDLED}/*.safetensors", *more_files], failure)
+    if not any(folder.glob("model*.safetensors")):
+        download(repo_id, ["pytorch_model*.bin"], failure)
     return folder

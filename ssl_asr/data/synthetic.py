@@ -8,6 +8,7 @@ import numpy as np
 
 from ssl_asr.audio.samples import Samples, from_array
 from ssl_asr.core.errors import UserError
+from ssl_asr.core.hub import download
 
 _VOICES = "rhasspy/piper-voices"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on LJ Speech, which is in the public domain
@@ -30,16 +31,11 @@ def sentences() -> list[str]:
 
 def load_voice() -> Callable[[str], Samples]:
     """A Piper voice from the hub, as a function from text to speech."""
-    from huggingface_hub import hf_hub_download
-
     try:
         from piper_tts import PiperVoice
     except ImportError:
         raise UserError("the demo needs a speech synthesiser: pip install piper-tts (the `demo` extra)") from None
-    try:
-        voice = PiperVoice.load(hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json"))
-    except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
-        raise UserError(f"{_VOICES}: the hub did not give the demo's voice: {error}") from None
+    voice = PiperVoice.load(download(_VOICES, [f"{_VOICE}*"], "the hub did not give the demo's voice") / _VOICE)
 
     def speak(text: str) -> Samples:
         chunks = [chunk.audio_float_array for chunk in voice.synthesize(f"{text}.")]
