@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -16,7 +15,6 @@ from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelConfig
 
 MASK_EMBEDDING = "encoder.mask_embedding"
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -46,7 +44,7 @@ def assemble(config: ModelConfig, weights: Mapping[str, Tensor], origin: Path) -
     return filled(model, {MASK_EMBEDDING: torch.zeros(config.encoder.width), **weights}, origin)
 
 
-def filled(model: Module, weights: Mapping[str, Tensor], origin: Path) -> Module:
+def filled[Module: nn.Module](model: Module, weights: Mapping[str, Tensor], origin: Path) -> Module:
     """`model` was built on the meta device."""
     expected = model.state_dict()
     faults = {

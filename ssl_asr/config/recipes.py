@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -18,7 +18,6 @@ from ssl_asr.core.files import PathLike, read_text
 
 Tree = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
-Config = TypeVar("Config", bound=Settings)
 
 MAX_RECIPE_CHARACTERS = 100_000
 MAX_DEPTH = 16  # of nesting, and of `extends`
@@ -130,7 +129,7 @@ class Request:
         for key, value in flatten(tree).items():
             self.add({key: value}, f"{path}:{_line_of(key, text)}")
 
-    def resolve(self, kind: type[Config], chosen: Mapping[str, Any] | None = None) -> Config:
+    def resolve[Config: Settings](self, kind: type[Config], chosen: Mapping[str, Any] | None = None) -> Config:
         """The requested values, over those chosen automatically, over the defaults."""
         defaults = {key: value for key, value in _defaults(kind).items() if key.endswith(".kind")}
         try:

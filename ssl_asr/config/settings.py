@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -10,7 +10,6 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import read_text
 
 Share = Annotated[float, Field(ge=0, lt=1)]
-Parsed = TypeVar("Parsed")
 
 
 class Settings(BaseModel):
@@ -44,7 +43,7 @@ def explain(error: ValidationError) -> str:
     return "; ".join(findings)
 
 
-def parse_json_file(kind: type[Parsed], path: Path) -> Parsed:
+def parse_json_file[Parsed](kind: type[Parsed], path: Path) -> Parsed:
     try:
         return TypeAdapter(kind).validate_json(read_text(path))
     except ValidationError as error:

@@ -4,29 +4,27 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: A constant or a narrow integer would have a helper compiled once more, for its type.
 wide = cast(Callable[[int], int], np.int64)
 _OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that compiled code calls. It cannot allocate, and so spends no time on counting references."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
 
 
-def checked_helper(function: Function) -> Function:
+def checked_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """For one that follows indices out of a user's file."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, boundscheck=True, **_OPTIONS))
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that Python calls, after the helpers that it calls. It is compiled once, and kept on disk."""
     # numba would notice a change to the function's own file, but not to those of its helpers.
     sources = b"".join(Path(file).read_bytes() for file in sorted(_files_of(function)))

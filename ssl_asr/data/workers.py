@@ -9,15 +9,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.reduction import DupFd
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ssl_asr.core.machine import usable_cores
-
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
 
 _MOST_WORKERS = 12
 
@@ -27,7 +24,9 @@ def default_workers(device: torch.device) -> int:
     return 0 if device.type == "cpu" else min(_MOST_WORKERS, max(1, usable_cores() - 1))
 
 
-def prefetch(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, each: int = 1) -> Iterator[Loaded]:
+def prefetch[Item, Loaded](
+    load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, each: int = 1
+) -> Iterator[Loaded]:
     """`map`, with threads working `each` items ahead. The decoders and the resampler release the interpreter's lock."""
     if not workers:
         yield from map(load, items)
@@ -66,7 +65,7 @@ def _unpacked(handle: Any) -> Any:
         return pickle.load(file)
 
 
-class _Calls(Dataset[_Parcel], Generic[Item]):
+class _Calls[Item](Dataset[_Parcel]):
     def __init__(self, load: Callable[[Item], object]) -> None:
         self.load = load
 
@@ -87,7 +86,9 @@ def _leave_signals_to_the_parent(worker: int) -> None:
     threading.Thread(target=exit_when_the_parent_says, daemon=True).start()
 
 
-def in_processes(load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, pin: bool) -> Iterator[Loaded]:
+def in_processes[Item, Loaded](
+    load: Callable[[Item], Loaded], items: Iterable[Item], workers: int, pin: bool
+) -> Iterator[Loaded]:
     """`map`, with forked processes working ahead. Unlike threads, they take no time from the one that feeds a GPU."""
     if not workers:
         yield from map(load, items)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ssl_asr.nn.kernels import Function, Kernels
+from ssl_asr.nn.kernels import Kernels
 
 
 class CompilingKernels(Kernels):
@@ -16,7 +17,7 @@ class CompilingKernels(Kernels):
         self._backend = backend
         self._compiled: dict[Callable[..., Any], Any] = {}
 
-    def fused(self, function: Function) -> Function:
+    def fused[Function: Callable[..., Tensor]](self, function: Function) -> Function:
         if not torch.is_grad_enabled():  # validation is too short to repay graphs of its own
             return function
         if function not in self._compiled:

@@ -1,7 +1,7 @@
 """The operations that take an encoder's time. A faster path replaces some of them, never the modules."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -11,9 +11,6 @@ from ssl_asr.core.frames import Packing
 from ssl_asr.nn.attention import self_attention
 from ssl_asr.nn.convolution import grouped_convolution, strided_convolution
 from ssl_asr.nn.random import dropout
-
-Derived = TypeVar("Derived")
-Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 #: With fewer rows, BLAS switches to kernels that round differently. Twelve layers turn that into 1e-3 in the logits.
 MIN_ROWS = 16
@@ -29,7 +26,7 @@ class Kernels:
         self.weights_are_final = weights_are_final
         self._derived: dict[Tensor, Any] = {}
 
-    def derived(self, weight: Tensor, derive: Callable[[Tensor], Derived]) -> Derived:
+    def derived[Derived](self, weight: Tensor, derive: Callable[[Tensor], Derived]) -> Derived:
         """`derive(weight)`, worked out only once if the weights are final. It is never saved."""
         if not self.weights_are_final:
             return derive(weight)
@@ -46,7 +43,7 @@ class Kernels:
         """For the modules where precision buys the most for its cost."""
         return self
 
-    def fused(self, function: Function) -> Function:
+    def fused[Function: Callable[..., Tensor]](self, function: Function) -> Function:
         """`function`, or a compiled form of it. It must treat all rows alike."""
         return function
 

@@ -2,15 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def one_ahead(
+def one_ahead[Item, Result](
     compute: Callable[[Item], Result], items: Iterable[Item], device: torch.device
 ) -> Iterator[tuple[Item, Result]]:
     """Each item with its result. On a GPU the next is then queued already, on a stream that readers do not wait for."""

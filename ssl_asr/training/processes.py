@@ -4,7 +4,6 @@ import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
@@ -13,8 +12,6 @@ from accelerate.utils import broadcast_object_list, gather_object
 from ssl_asr.core.errors import TrainingError, UserError
 from ssl_asr.core.machine import usable_cores
 from ssl_asr.nn.device import default_device
-
-Result = TypeVar("Result")
 
 
 def start_accelerator() -> Accelerator:
@@ -39,7 +36,7 @@ def _leave_processes() -> None:
         torch.distributed.destroy_process_group()
 
 
-def on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result:
+def on_main[Result](accelerator: Accelerator, action: Callable[[], Result]) -> Result:
     """Runs on process 0 alone. Every process gets its result, or its message to the user."""
     outcome: list[Result | Exception | None] = [None]
     if accelerator.is_main_process:
@@ -64,6 +61,6 @@ def on_every_process(action: Callable[[], None]) -> None:
         raise failure
 
 
-def from_every_process(value: Result) -> list[Result]:
+def from_every_process[Result](value: Result) -> list[Result]:
     gathered: list[Result] = gather_object([value])
     return gathered

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from ssl_asr.checkpoints.native import write_model
 from ssl_asr.config.recipes import Request, flatten
@@ -27,13 +27,11 @@ from ssl_asr.training.signals import SAVE, Signals
 from ssl_asr.training.tally import means
 from ssl_asr.workflows.sharding import mention_idle_gpus
 
-Config = TypeVar("Config", bound=LoopConfig)
-
 _DEFAULT_MINUTES = 30
 _BUDGET = ("steps", "minutes")
 
 
-class RunSession(Generic[Config]):
+class RunSession[Config: LoopConfig]:
     """One command's work on a run folder.
 
     `config` starts as the request over the defaults. A new run then adds its automatic choices with `choose`;

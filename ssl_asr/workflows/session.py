@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.layout import SEEN, Seen
@@ -24,7 +23,6 @@ from ssl_asr.nn.device import kernels_for
 from ssl_asr.nn.fusing import CompilingKernels
 from ssl_asr.nn.kernels import use_kernels
 from ssl_asr.training.budget import forward_speed
-from ssl_asr.training.config import TrainingConfig
 from ssl_asr.training.memory import fit_batch_seconds
 from ssl_asr.training.parallel import wants_shards
 from ssl_asr.training.processes import from_every_process, on_main
@@ -32,12 +30,10 @@ from ssl_asr.training.speech_feed import SpeechFeed
 from ssl_asr.workflows.datasets import Split
 from ssl_asr.workflows.run_session import RunSession
 
-Config = TypeVar("Config", bound=TrainingConfig)
-
 _COMPILE_FROM_STEPS, _COMPILE_FROM_MINUTES = 2000, 10
 
 
-class Session(RunSession[Config]):
+class Session[Config: TrainingConfig](RunSession[Config]):
     """For a run on audio."""
 
     def starting_model(self) -> Model | None:

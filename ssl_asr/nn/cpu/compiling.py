@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,8 +15,6 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Arguments = ParamSpec("Arguments")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 prange: type[range] = numba.prange
 #: `prange` counts in unsigned integers, which turn into floats when they meet signed ones.
@@ -31,17 +29,17 @@ _VERSION = hashlib.blake2b(_SOURCES, digest_size=4).hexdigest()
 _ONE_AT_A_TIME = threading.Lock()  # without OpenMP, numba's own pool aborts on a second caller
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that kernels call. It cannot allocate, and so spends no time on counting references."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
-def task(function: Function) -> Function:
+def task[Function: Callable[..., Any]](function: Function) -> Function:
     """For one that allocates or returns an array."""
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
-def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def kernel[**Arguments](function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """For a function that Python calls. Its `prange` runs on as many threads as torch uses."""
     function.__qualname__ += _VERSION
     compiled: Any = numba.njit(function, parallel=dict(_LOOPS_ONLY), nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
