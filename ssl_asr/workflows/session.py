@@ -23,6 +23,7 @@ from ssl_asr.nn.device import kernels_for
 from ssl_asr.nn.fusing import CompilingKernels
 from ssl_asr.nn.kernels import use_kernels
 from ssl_asr.training.budget import forward_speed
+from ssl_asr.training.config import TrainingConfig
 from ssl_asr.training.memory import fit_batch_seconds
 from ssl_asr.training.parallel import wants_shards
 from ssl_asr.training.processes import from_every_process, on_main
