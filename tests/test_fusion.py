@@ -111,7 +111,7 @@ def test_a_wide_transducer_search_is_exhaustive(kind, seed):
 
 
 @pytest.mark.parametrize("kind", ["words", "rnn"])
-def test_the_segmental_head_rescores_its_beam(kind):
+def test_a_wide_segmental_search_is_exhaustive(kind):
     (head, frames), fusion = random_head(SegmentalConfig(width=6), 0, 6), fusion_of(kind)
     scores = {tuple(one.labels): one.score for one in head.decode(frames, EXHAUSTIVE.changed(nbest=1000))[0]}
     assert_are_the_best(searched(head, frames, EXHAUSTIVE, fusion), with_language(scores, fusion))

@@ -9,6 +9,7 @@ from ssl_asr.decoding.beam import Scorer, rows_of
 from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.language.automaton import Automaton, expand, initial_state
 from ssl_asr.language.neural import OwnNetwork
+from ssl_asr.language.table import Ints
 
 
 def language_scorers(fusion: Fusion | None, count: int, blank: int, device: torch.device) -> list[tuple[float, Scorer]]:
@@ -26,13 +27,9 @@ class AutomatonScorer:
         self.automaton, self.blank, self.device = automaton, blank, device
         self._hold(np.tile(initial_state(automaton), (count, 1, 1)))
 
-    def _hold(self, states: np.ndarray) -> None:
-        """[utterances, beam, 3]"""
-        rows, labels = states.reshape(-1, 3), len(self.automaton.first_letters) - 1
-        scores, following = np.empty((len(rows), labels)), np.empty((len(rows), labels, 3), np.int64)
-        expand(self.automaton, rows, self.blank, scores, following)
-        self._scores = torch.from_numpy(scores).view(*states.shape[:2], labels).to(self.device)
-        self._following = following.reshape(*states.shape[:2], labels, 3)
+    def _hold(self, states: Ints) -> None:
+        scores, self._following = expand(self.automaton, states, self.blank)
+        self._scores = torch.from_numpy(scores).to(self.device)
 
     def scores(self) -> Tensor:
         return self._scores

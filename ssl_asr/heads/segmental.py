@@ -81,6 +81,7 @@ class SegmentalHead(BranchedHead):
 
     def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
         each = self.scores(self.remember(frames))
-        found = (best_segmentations(scores, self.blank, search.width) for scores in each)
-        ranked = map(fusion.rescored, found) if fusion else found
+        automaton = fusion.automaton if fusion and not fusion.neural else None
+        found = (best_segmentations(scores, self.blank, search.width, automaton) for scores in each)
+        ranked = map(fusion.rescored, found) if fusion and fusion.neural else found
         return self.in_encoder_frames((best[: search.nbest] for best in ranked), frames)

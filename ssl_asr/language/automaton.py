@@ -123,11 +123,18 @@ def score_sentences(automaton: Automaton, sentences: Sentences) -> Floats:
 
 
 @compiled
-def expand(automaton: Automaton, states: Ints, blank: int, scores: Floats, following: Ints) -> None:
-    """From [rows, 3], fills [rows, labels] and [rows, labels, 3]. The blank scores the end, and keeps the state."""
+def _expand(automaton: Automaton, states: Ints, blank: int, scores: Floats, following: Ints) -> None:
     for row in range(len(states)):
         state = states[row, 0], states[row, 1], states[row, 2]
         for label in range(scores.shape[1]):
             scores[row, label], after = advance(automaton, state, label)
             following[row, label, 0], following[row, label, 1], following[row, label, 2] = after
         scores[row, blank] = finish(automaton, state)
+
+
+def expand(automaton: Automaton, states: Ints, blank: int) -> tuple[Floats, Ints]:
+    """[..., 3] -> each label's score and the state after it. The blank scores the end, and keeps the state."""
+    rows, shape = states.reshape(-1, 3), (*states.shape[:-1], len(automaton.first_letters) - 1)
+    scores, following = np.empty((len(rows), shape[-1])), np.empty((len(rows), shape[-1], 3), np.int64)
+    _expand(automaton, rows, blank, scores, following)
+    return scores.reshape(shape), following.reshape(*shape, 3)
