@@ -14,6 +14,7 @@ from ssl_asr import UserError
 from ssl_asr.language.overlap import fingerprints_of, holds_any, without_passages
 from ssl_asr.language.reading import Reader, read_text_files
 from ssl_asr.text.alphabet import Alphabet
+from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary
 
 PLAIN = [f"{one} abcde" for one in sentences_of(200)]
@@ -49,6 +50,7 @@ def test_every_form_of_a_text_gives_the_same_sentences(name, tmp_path):
         ("Dr. A. Bead added a.b. beds. Bad!", "abder", ["dr a bead added a b beds", "bad"], 0),
         ("ab 1984 cd, abx de", "abcde", ["ab", "cd", "de"], 2),
         ("你好。世界，你好！", "你好世界", ["你好", "世界 你好"], 0),
+        ("你好新的世界", "你好世界", ["你好", "世界"], 1),
     ],
 )
 def test_where_sentences_end(text, letters, expected, unspellable):
@@ -56,12 +58,17 @@ def test_where_sentences_end(text, letters, expected, unspellable):
     assert (sentences_in(reading.text), reading.unspellable) == (expected, unspellable)
 
 
+def test_a_mark_that_is_a_letter_ends_no_sentence():
+    alphabet = Alphabet(vocabulary=Vocabulary.of_characters("ab!"), normaliser=Normaliser(alphabet="!"))
+    assert sentences_in(Reader(alphabet).read(["!ab a!b ab! ba? b"]).text) == ["!ab a!b ab! ba", "b"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("a.txt", b"", "no words"),
         ("a.txt", b" \n... \n", "no words"),
-        ("a.txt", "да нет ab".encode(), "not in the model's alphabet: 67%"),
+        ("a.txt", "да нет ab".encode(), "not in the model's alphabet: 71%"),
         ("a.txt", "ab\né".encode("latin-1"), "a.txt:2: this is not UTF-8"),
         ("a.txt", "ab cd".encode("utf-16-le"), "not UTF-8"),
         ("a.txt.gz", gzip.compress(WRAPPED.encode())[:-50], "truncated or damaged"),

@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from ssl_asr.language.table import END, RESERVED
 from ssl_asr.language.text import Text
 from ssl_asr.text.alphabet import Alphabet
 from ssl_asr.text.prose import paragraphs, sentence_parts
+from ssl_asr.text.scripts import is_spaced
 
 MOST_WORDS = 200_000_000
 _MOST_TOKENS_REMEMBERED = 2_000_000
@@ -78,13 +79,15 @@ class Reader(dict[str, bytes]):
             self.clear()
         if token.isalpha() or self.alphabet.normaliser.verbatim:
             return self.setdefault(token, self._numbered(token))
-        return self.setdefault(
-            token, _END.join([self._numbered(part.strip(self._silent)) for part in sentence_parts(token)])
-        )
+        parts = sentence_parts(token, self.alphabet.normaliser.alphabet)
+        return self.setdefault(token, _END.join([self._numbered(part.strip(self._silent)) for part in parts]))
 
     def _number_words(self, part: str) -> bytes:
         marks_text = part.lower() in RESERVED  # as other toolkits do
         words = [] if marks_text else self.alphabet.normaliser(part).split()
+        if not part.isascii() and not is_spaced(part) and self.alphabet.vocabulary.kind != "tokens":
+            # Its words are whole clauses, too much to lose for one rare character.
+            words = ["".join(run) for word in words for _, run in groupby(word, self.alphabet.units.__contains__)]
         return array("i", [self.words.setdefault(word, len(self.words)) for word in words]).tobytes()
 
     def read(self, paragraphs: Iterable[str]) -> "Reading":
@@ -108,6 +111,8 @@ class Reading:
             if counts[number] and (lacking := alphabet.lacks(word)):
                 self.lacking.update(dict.fromkeys(sorted(lacking), counts[number]))
                 numbers[number] = END
+        letters = np.multiply(counts, list(map(len, whole.symbols)))[len(RESERVED) :]
+        self.unspellable_share = letters[numbers[len(RESERVED) :] == END].sum() / max(1, letters.sum())
         ids = numbers[whole.ids]
         text = Text(whole.symbols, ids[(ids != END) | (np.append(END, ids)[:-1] != END)])
         self.text, self.unspellable = text.select(np.ones(text.sentences, bool)), whole.size - text.size
@@ -116,15 +121,18 @@ class Reading:
 def read_text_files(paths: Sequence[PathLike], alphabet: Alphabet) -> Reading:
     reading = Reader(alphabet).read(chain.from_iterable(map(read_paragraphs, text_files(paths))))
     name, lacking = ", ".join(map(str, paths)), " ".join(unit for unit, _ in reading.lacking.most_common(12))
-    if not (words := reading.text.size + reading.unspellable):
+    if not reading.text.size + reading.unspellable:
         raise UserError(f"{name}: there are no words in this text")
-    if (share := reading.unspellable / words) > _MOST_UNSPELLABLE:
+    if (share := reading.unspellable_share) > _MOST_UNSPELLABLE:
         raise UserError(
-            f"{name}: this text is not in the model's alphabet: {share:.0%} of its words have letters that the "
+            f"{name}: this text is not in the model's alphabet: {share:.0%} of it is words with letters that the "
             f"model lacks, most often {lacking}"
         )
     if reading.unspellable:
         log.info(
-            "%s words (%.1f%%) are left out, since the model lacks %s", f"{reading.unspellable:,}", 100 * share, lacking
+            "%s words (%.1f%% of the text) are left out, since the model lacks %s",
+            f"{reading.unspellable:,}",
+            100 * share,
+            lacking,
         )
     return reading

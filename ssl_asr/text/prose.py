@@ -13,11 +13,14 @@ _LINES_SAMPLED = 2000
 _WRAPPING_WIDTHS = range(30, 140)
 
 
-def sentence_parts(token: str) -> list[str]:
-    """What stands between spaces, cut after each end of a sentence. The last part is empty if it ends one."""
+def sentence_parts(token: str, letters: str) -> list[str]:
+    """What stands between spaces, cut after each end of a sentence. The last part is empty if it ends one.
+
+    `letters` are marks that this orthography spells with.
+    """
     if not _SENTENCE_END.search(token) or _is_abbreviation(token):
         return [token]
-    cuts = [0, *(end.end() for end in _SENTENCE_END.finditer(token))]
+    cuts = [0, *(end.end() for end in _SENTENCE_END.finditer(token) if end[0][0] not in letters)]
     return [token[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
 
 
