@@ -1,17 +1,18 @@
 """The sum over all the ways to cut an utterance into segments, and its gradient."""
 
-from contextlib import suppress
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ssl_asr.core.jit import compiled
+
 _NEGLIGIBLE = 1e-12
 
 
+@compiled
 def _forward_backward(free: NDArray[Any], labelled: NDArray[Any]) -> tuple[float, NDArray[Any], NDArray[Any]]:
     frames, longest, labels = labelled.shape
     reach = np.full((frames + 1, labels + 1), -np.inf)  # over the ways to cover so many frames with so many labels
@@ -43,15 +44,12 @@ def _forward_backward(free: NDArray[Any], labelled: NDArray[Any]) -> tuple[float
     return float(reach[frames, labels]), of_free, of_labelled
 
 
-_compiled: Any = numba.njit(_forward_backward, nogil=True)
-with suppress(RuntimeError):  # no folder can be written to
-    _compiled.enable_caching()
-
-
 class _LogSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, free: Tensor, labelled: Tensor) -> Tensor:
-        total, *gradients = _compiled(*(part.float().contiguous().numpy(force=True) for part in (free, labelled)))
+        total, *gradients = _forward_backward(
+            *(part.float().contiguous().numpy(force=True) for part in (free, labelled))
+        )
         ctx.save_for_backward(*(torch.from_numpy(gradient).to(free) for gradient in gradients))
         return free.new_tensor(total)
 
