@@ -33,10 +33,7 @@ print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDRE
 def emissions_of(recogniser, data):
     """With the references. No utterance may be so long that it is cut into pieces."""
     sources = sources_of([data])
-    batches = (
-        recogniser.model.head.log_probs(frames.with_values(frames.values.float()))
-        for _, frames in recogniser.encode_each(sources)
-    )
+    batches = (recogniser.label_scores(frames) for _, frames in recogniser.encode_each(sources))
     emissions = [one.numpy(force=True) for batch in batches for one in batch.split()]
     assert len(emissions) == len(sources)
     return emissions, [recogniser.normaliser(source.utterance.text) for source in sources]

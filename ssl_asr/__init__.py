@@ -10,6 +10,7 @@ from ssl_asr.core.errors import Interrupted, TrainingError, UserError
 
 if TYPE_CHECKING:
     from ssl_asr import lm
+    from ssl_asr.workflows.align import align
     from ssl_asr.workflows.demo import demo
     from ssl_asr.workflows.evaluate import evaluate
     from ssl_asr.workflows.export import export
@@ -17,8 +18,10 @@ if TYPE_CHECKING:
     from ssl_asr.workflows.inspect import inspect
     from ssl_asr.workflows.load import load
     from ssl_asr.workflows.pretrain import pretrain
+    from ssl_asr.workflows.pseudolabel import pseudolabel
     from ssl_asr.workflows.score import score
     from ssl_asr.workflows.segment import segment
+    from ssl_asr.workflows.stream import stream
     from ssl_asr.workflows.transcribe import transcribe
 else:
 
@@ -35,6 +38,7 @@ __all__ = [
     "Interrupted",
     "TrainingError",
     "UserError",
+    "align",
     "demo",
     "evaluate",
     "export",
@@ -43,7 +47,9 @@ __all__ = [
     "lm",
     "load",
     "pretrain",
+    "pseudolabel",
     "score",
     "segment",
+    "stream",
     "transcribe",
 ]

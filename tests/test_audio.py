@@ -8,7 +8,7 @@ from helpers import read_jsonl
 
 import ssl_asr
 from ssl_asr.audio import files
-from ssl_asr.audio.samples import AudioError, change_speed, from_array
+from ssl_asr.audio.samples import AudioError, by_channel, change_speed, to_mono_16k
 
 SECONDS = 6
 SOUNDFILE = {"wav": None, "flac": None, "ogg": "VORBIS", "aiff": None}
@@ -75,10 +75,10 @@ def test_a_playlist_is_not_followed(tmp_path):
 
 
 def test_arrays_as_people_hold_them():
-    expected = from_array(sweep(44100), 44100)
+    expected = to_mono_16k(by_channel(sweep(44100)), 44100)
     pcm = (sweep(44100) * 32768).astype(np.int16)
     for array in (pcm, np.stack([pcm, pcm]), np.stack([pcm, pcm], axis=1), sweep(44100).astype(float)[None]):
-        np.testing.assert_allclose(from_array(array, 44100), expected, atol=1e-4)
+        np.testing.assert_allclose(to_mono_16k(by_channel(array), 44100), expected, atol=1e-4)
     np.testing.assert_allclose(expected[99:-99], sweep(16000)[99:-99], atol=1e-3)
 
 

@@ -18,6 +18,7 @@ FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
 _CONTEXT_SAMPLES = 64  # the model sees this much of the frame before
 _FRAMES_IN_A_CALL = 512
 _USUAL_PEAK, _MOST_GAIN = 0.25, 100.0
+_VOICED_FRAMES, _GLANCE_FRAMES = 3, 48
 
 
 @cache
@@ -48,3 +49,13 @@ def measure_activity(samples: Samples, frames: int) -> Activity:
     level = 10 * np.log10(windows.var(1) + 1e-12) + 128
     activity: Activity = np.stack([255 * np.concatenate(probabilities), level], 1).round().clip(0, 255).astype(np.uint8)
     return activity
+
+
+def has_voice(samples: Samples) -> bool:
+    """Anywhere. For speech, a glance at its middle usually settles that."""
+    frames = len(samples) // FRAME_SAMPLES
+    if frames > 2 * _GLANCE_FRAMES and has_voice(samples[len(samples) // 2 :][: _GLANCE_FRAMES * FRAME_SAMPLES]):
+        return True
+    if frames < _VOICED_FRAMES or not samples.any():
+        return False
+    return bool((measure_activity(samples, frames)[:, 0] > 127).sum() >= _VOICED_FRAMES)

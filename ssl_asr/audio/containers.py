@@ -43,6 +43,11 @@ def measure(path: Path) -> float:
         return seconds
 
 
+def count_channels(path: Path) -> int:
+    with _open(path) as (_, stream):
+        return stream.codec_context.channels
+
+
 def decode(path: Path, start: float, duration: float) -> tuple[Samples, int]:
     """[time, channels], and the sample rate."""
     with _open(path) as (media, stream):

@@ -72,7 +72,16 @@ def verify(path: Path, start: float, duration: float) -> None:
             read(path, start + offset, min(window, duration - offset))
 
 
-def read(path: Path, start: float, duration: float) -> Samples:
+def count_channels(path: Path) -> int:
+    if (file := _open(path)) is None:
+        from ssl_asr.audio import containers
+
+        return containers.count_channels(path)
+    with file:
+        return int(file.channels)
+
+
+def read(path: Path, start: float, duration: float, channel: int | None = None) -> Samples:
     """A span as 16 kHz mono, decoding little else."""
     if (file := _open(path)) is None:
         from ssl_asr.audio import containers
@@ -87,7 +96,7 @@ def read(path: Path, start: float, duration: float) -> Samples:
                 samples = file.read(round(duration * rate), "float32", always_2d=True)
             except soundfile.LibsndfileError as error:
                 raise AudioError(f"is damaged ({error.error_string})") from None
-    mono = to_mono_16k(samples, rate)
+    mono = to_mono_16k(samples, rate, channel)
     if len(mono) / SAMPLE_RATE < duration - LENGTH_TOLERANCE:
         raise AudioError(f"is damaged: its audio stops at {start + len(mono) / SAMPLE_RATE:.1f} s")
     return mono

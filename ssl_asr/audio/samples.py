@@ -22,40 +22,36 @@ def check_rate(rate: int) -> None:
         raise AudioError(f"has a sample rate of {rate} Hz, outside {MIN_RATE:,} to {MAX_RATE:,}")
 
 
-def to_mono_16k(samples: Samples, rate: int) -> Samples:
-    """[time, channels] at any rate -> [time] at 16 kHz."""
+def to_mono_16k(samples: Samples, rate: int, channel: int | None = None) -> Samples:
+    """[time, channels] at any rate -> [time] at 16 kHz: the mean, or the channel of that number, from 1."""
     check_rate(rate)
+    return _resample(to_mono(samples[:, channel - 1 : channel] if channel else samples), rate)
+
+
+def to_mono(samples: Samples) -> Samples:
     if not np.isfinite(samples).all():
         raise AudioError("holds NaN or infinite samples")
     mono = samples @ np.full(samples.shape[1], 1 / samples.shape[1], np.float32) if samples.shape[1] > 1 else samples
-    return _resample(np.ascontiguousarray(mono).reshape(-1), rate)
+    return np.ascontiguousarray(mono).reshape(-1)
 
 
-def from_array(array: object, rate: int) -> Samples:
-    """A user's array: floats or integer PCM, as [time], [time, channels] or [channels, time]."""
+def by_channel(array: object, time_first: bool = False) -> Samples:
+    """A user's floats or integer PCM, with any channels on either axis -> [time, channels]"""
     given = np.asarray(array)
     if given.dtype.kind not in "fiu" or given.ndim not in (1, 2) or not given.size:
         raise AudioError(f"is not audio: expected samples in 1 or 2 dimensions, got {given.dtype} {given.shape}")
     samples = given.astype(np.float32).reshape(len(given), -1)
     if given.dtype.kind != "f":
         samples = samples / 2 ** (8 * given.itemsize - 1) - (given.dtype.kind == "u")
-    samples = samples if samples.shape[0] >= samples.shape[1] else samples.T
+    samples = samples if time_first or samples.shape[0] >= samples.shape[1] else samples.T
     if samples.shape[1] > MAX_CHANNELS:
         raise AudioError(f"has {samples.shape[1]} channels; pass several recordings as a list")
-    return to_mono_16k(samples.astype(np.float32, copy=False), rate)
+    return samples.astype(np.float32, copy=False)
 
 
 def change_speed(samples: Samples, factor: float) -> Samples:
     """Plays `factor` times as fast, which shifts the pitch too."""
     return _resample(samples, SAMPLE_RATE * factor)
-
-
-def quietest_point(samples: Samples, earliest: int) -> int:
-    """The middle of the quietest 0.3 s at or after sample `earliest`."""
-    hop, hops_in_pause = SAMPLE_RATE // 100, 30
-    tail = samples[earliest:]
-    energy = tail[: len(tail) // hop * hop].reshape(-1, hop).var(axis=1)
-    return earliest + hop * (int(np.convolve(energy, np.ones(hops_in_pause), "valid").argmin()) + hops_in_pause // 2)
 
 
 def _resample(samples: Samples, rate: float) -> Samples:

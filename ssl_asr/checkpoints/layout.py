@@ -26,6 +26,10 @@ class _Versioned(BaseModel):
     format_version: int
 
 
+class _Theirs(BaseModel):
+    model_type: object = None
+
+
 class _Described(BaseModel):
     language_model: dict[str, Any] = {}
 
@@ -41,6 +45,10 @@ def language_model_kind(folder: Path) -> str | None:
         return None
     require_known_format(path)
     return parse_json_file(_Described, path).language_model.get("kind")
+
+
+def is_whisper(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and parse_json_file(_Theirs, folder / CONFIG).model_type == "whisper"
 
 
 def load_seen(folder: Path) -> Seen:

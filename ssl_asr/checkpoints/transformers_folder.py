@@ -82,6 +82,7 @@ def _family_for(encoder: EncoderConfig) -> str:
 def _require_plain_head(config: ModelConfig) -> None:
     extras = {
         "this head; train with --head ctc": config.head and config.head.kind != "ctc",
+        "streaming; train with --no-streaming": config.encoder.streaming,
         "a neck; train with --tuning full or lora": config.neck.kind != "none",
         "language tags; train with language_tags=false": config.languages,
     }

@@ -14,32 +14,23 @@ from ssl_asr.cli.options import (
     STARTED,
     Alphabet,
     Audio,
-    Beam,
-    CtcWeight,
     Data,
     Dev,
     Exclude,
-    Hotword,
-    HotwordBonus,
-    HotwordFile,
     Json,
     Language,
-    LengthBonus,
-    Lm,
-    LmWeight,
     Minutes,
     Model,
     Overrides,
     Precision,
     Recipe,
-    Rescore,
     Run,
     Seed,
     Source,
     Steps,
-    TwoPass,
     show,
 )
+from ssl_asr.cli.recognition import app as recognition_app
 
 app = typer.Typer(
     help="Self-supervised speech recognition: pretrain, fine-tune, transcribe.",
@@ -49,6 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(recognition_app)
 app.add_typer(lm_app, name="lm")
 
 
@@ -140,6 +132,12 @@ def finetune(
     tuning: Annotated[
         str | None, Option(metavar="full|frozen|lora|adapters", help="What learns in the encoder.")
     ] = None,
+    streaming: Annotated[
+        bool | None, Option("--streaming/--no-streaming", help="For `stream`. Its latency is set by lookahead_ms=640.")
+    ] = None,
+    pseudo_share: Annotated[
+        float | None, Option(metavar="P", help="Of training, for model-labelled lines. By default at most 0.8.")
+    ] = None,
     recipe: Recipe = None,
     steps: Steps = None,
     minutes: Minutes = None,
@@ -150,69 +148,10 @@ def finetune(
     """Train a recogniser on transcribed audio."""
     summary = ssl_asr.finetune(
         train or (), out, from_=source, dev=dev, exclude=exclude or (), head=head, units=units, tuning=tuning,
-        recipe=recipe, steps=steps, minutes=minutes, language=language, seed=seed, precision=precision,
-        overrides=overrides or (), started=STARTED,
+        streaming=streaming, pseudo_share=pseudo_share, recipe=recipe, steps=steps, minutes=minutes, language=language,
+        seed=seed, precision=precision, overrides=overrides or (), started=STARTED,
     )  # fmt: skip
     show(summary, "training")
-
-
-@app.command()
-def transcribe(
-    model: Model,
-    audio: Audio,
-    out: Annotated[Path | None, Option(metavar="FILE", help="A new file. By default, standard output.")] = None,
-    format: Annotated[str | None, Option(metavar="txt|jsonl", help="jsonl adds word times and confidences.")] = None,
-    language: Language = None,
-    nbest: Annotated[
-        int | None, Option(metavar="N", help="Also write up to this many texts with their scores.")
-    ] = None,
-    beam: Beam = None,
-    ctc_weight: CtcWeight = None,
-    length_bonus: LengthBonus = None,
-    two_pass: TwoPass = None,
-    lm: Lm = None,
-    rescore: Rescore = None,
-    lm_weight: LmWeight = None,
-    hotword: Hotword = None,
-    hotword_file: HotwordFile = None,
-    hotword_bonus: HotwordBonus = None,
-    precision: Precision = None,
-) -> None:
-    """Turn audio into text."""
-    ssl_asr.transcribe(
-        model, *audio, out=out or sys.stdout, format=format, precision=precision or "auto", language=language,
-        nbest=nbest, beam=beam, ctc_weight=ctc_weight, length_bonus=length_bonus, two_pass=two_pass,
-        lm=lm, rescore=rescore, lm_weight=lm_weight, hotwords=hotword, hotword_file=hotword_file,
-        hotword_bonus=hotword_bonus,
-    )  # fmt: skip
-
-
-@app.command()
-def evaluate(
-    model: Model,
-    data: Data,
-    language: Language = None,
-    beam: Beam = None,
-    ctc_weight: CtcWeight = None,
-    length_bonus: LengthBonus = None,
-    two_pass: TwoPass = None,
-    lm: Lm = None,
-    rescore: Rescore = None,
-    lm_weight: LmWeight = None,
-    hotword: Hotword = None,
-    hotword_file: HotwordFile = None,
-    hotword_bonus: HotwordBonus = None,
-    precision: Precision = None,
-    as_json: Json = False,
-) -> None:
-    """Measure a model's WER, CER and speed."""
-    result = ssl_asr.evaluate(
-        model, data, language=language, precision=precision or "auto", beam=beam, ctc_weight=ctc_weight,
-        length_bonus=length_bonus, two_pass=two_pass,
-        lm=lm, rescore=rescore, lm_weight=lm_weight, hotwords=hotword, hotword_file=hotword_file,
-        hotword_bonus=hotword_bonus,
-    )  # fmt: skip
-    show(result, "evaluation", as_json)
 
 
 @app.command()

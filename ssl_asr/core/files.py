@@ -1,6 +1,7 @@
 """Reading users' text files, and writing so that nothing is ever half there or replaced by accident."""
 
 import bz2
+import filecmp
 import gzip
 import io
 import lzma
@@ -96,6 +97,15 @@ def atomically(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+@contextmanager
+def only_once(path: Path) -> Iterator[Path]:
+    """`atomically`, for a file that the same command may make again, and that someone may have typed into since."""
+    with atomically(path) as partial:
+        yield partial
+        if path.exists() and path.stat().st_size and not filecmp.cmp(path, partial, shallow=False):
+            raise UserError(f"{path} holds other lines, and is never overwritten; move it away and run this again")
 
 
 def share_like_folder(path: Path) -> None:

@@ -16,6 +16,20 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+class Pool:
+    """Over what a sequence's statistics are taken. This one keeps each to itself."""
+
+    def __call__(self, sums: Tensor) -> Tensor:
+        """[sequences, ...] -> the same"""
+        return sums
+
+    def utterances(self, packing: "Packing") -> "Packing":
+        return packing
+
+
+ALONE = Pool()
+
+
 class Packing:
     """Which rows of a matrix belong to which sequence.
 
@@ -76,9 +90,14 @@ class Packing:
         """[rows, ...] -> [sequences, ...]"""
         return packed.new_zeros(len(self.lengths), *packed.shape[1:]).index_add(0, self.owner, packed)
 
-    def mean(self, packed: Tensor) -> Tensor:
+    @cached_property
+    def counts(self) -> Tensor:
+        """[sequences, 1]"""
+        return self.send(np.array(self.lengths))[:, None]
+
+    def mean(self, packed: Tensor, pool: Pool = ALONE) -> Tensor:
         """[rows, width] -> [sequences, width]"""
-        return self.sum(packed) / self.send(np.array(self.lengths))[:, None]
+        return pool(self.sum(packed)) / pool(self.counts)
 
 
 @dataclass(frozen=True)
@@ -97,15 +116,14 @@ class Frames:
     def split(self) -> tuple[Tensor, ...]:
         return self.values.split_with_sizes(self.packing.lengths)
 
-    def centred(self) -> Tensor:
+    def centred(self, pool: Pool = ALONE) -> Tensor:
         """The values less their utterance's mean."""
-        return self.values - self.packing.mean(self.values)[self.packing.owner]
+        return self.values - self.packing.mean(self.values, pool)[self.packing.owner]
 
-    def standardised(self) -> Self:
+    def standardised(self, pool: Pool = ALONE) -> Self:
         """With no mean and unit variance in each column of each utterance."""
-        packing, centred = self.packing, self.centred()
-        counts = packing.send(np.array(packing.lengths))[:, None]
-        variance = packing.mean(centred.square()) * counts / (counts - 1).clamp(min=1)
+        packing, centred = self.packing, self.centred(pool)
+        variance = pool(packing.sum(centred.square())) / (pool(packing.counts) - 1).clamp(min=1)
         return self.with_values(centred * (variance + 1e-7).rsqrt()[packing.owner])
 
     def with_values(self, values: Tensor) -> Self:

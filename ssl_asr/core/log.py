@@ -48,7 +48,12 @@ def progress_bar(title: str, done: float = 0.0) -> Iterator[Callable[[float, str
     """Yields `show(share done, note)`: a bar on a terminal, and otherwise a line now and then."""
     console = Console(stderr=True)
     live = console.is_terminal and log.isEnabledFor(logging.INFO)
-    columns = TextColumn(title), BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    columns = (
+        TextColumn(title, markup=False),
+        BarColumn(20),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
     started = last_line = time.monotonic()
     with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not live) as bar:
         task = bar.add_task("", total=1.0)

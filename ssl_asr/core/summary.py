@@ -80,3 +80,31 @@ class Segmentation(BaseModel):
     def __fspath__(self) -> str:
         """It can stand wherever DATA is expected."""
         return self.manifest
+
+
+class Labelling(BaseModel):
+    """What `pseudolabel` reports."""
+
+    manifest: str
+    teachers: str
+    audio_seconds: float
+    held_out_seconds: float  # of dev and test sets, which were not labelled
+    utterances: int
+    kept_seconds: float
+    dropped: dict[str, int]  # how many utterances, for each reason
+    problems: list[str]
+
+    def __fspath__(self) -> str:
+        """It can stand wherever DATA is expected."""
+        return self.manifest
+
+
+class Streaming(BaseModel):
+    """What `stream` reports. Times are in seconds."""
+
+    text: str
+    audio_seconds: float
+    seconds: float  # of computing
+    lookahead: float
+    delay: float | None  # the median, from where the model ends a word until that is final; computing included
+    delay_95: float | None

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ssl_asr.core.errors import Problem
+from ssl_asr.core.errors import Problem, UserError
+
+MODEL_LABELLED = "the text is model-labelled (`labelled_by`); a dev or test set needs transcripts that people made"
 
 
 class Utterance(NamedTuple):
@@ -24,6 +26,7 @@ class Utterance(NamedTuple):
     manifest: str | None = None
     line: int | None = None
     unchecked: bool = False  # the duration is only the manifest's word, and the file has not been opened
+    labelled_by: str | None = None  # the models that wrote the text, if no person did
 
     @property
     def path(self) -> Path:
@@ -36,6 +39,11 @@ class Utterance(NamedTuple):
     def with_text(self, text: str | None) -> "Utterance":
         return Utterance(self.id, self.audio, text, *self[3:])  # in half the time of `_replace`
 
+    def span(self, number: int, start: float, duration: float) -> "Utterance":
+        """One of those that it is cut into, with no text. `start` is within the file."""
+        name, start, duration = f"{self.id}-{number:04d}", round(start, 3), round(duration, 3)
+        return self._replace(id=name, text=None, labelled_by=None, start=start, duration=duration)
+
     def problem(self, message: str) -> Problem:
         """`message` continues a sentence about the audio file."""
         if self.manifest is None:
@@ -47,10 +55,30 @@ def fingerprints(utterances: Iterable[Utterance]) -> list[str]:
     """They recognise audio again after its folder has moved, and tell nothing about it."""
     found = []
     for one in utterances:
+        # Teachers label spans that are cut anywhere, and a test set is likely to name the whole file.
         with suppress(OSError):  # a file that is gone has taught nothing
-            facts = os.path.basename(one.audio), os.path.getsize(one.audio), round(one.offset, 2)
-            found.append(hashlib.blake2b(ascii(facts).encode(), digest_size=6).hexdigest())
+            found.append(
+                _fingerprint(one.audio, "a part" if one.labelled_by and one.start is not None else round(one.offset, 2))
+            )
     return found
+
+
+def is_among(utterance: Utterance, known: Container[str]) -> bool:
+    """Whether these fingerprints hold it, or a part of it if it is a whole file."""
+    places = [round(utterance.offset, 2), *(["a part"] if utterance.start is None else [])]
+    with suppress(OSError):
+        return any(_fingerprint(utterance.audio, place) in known for place in places)
+    return False
+
+
+def _fingerprint(audio: str, place: object) -> str:
+    facts = os.path.basename(audio), os.path.getsize(audio), place
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=6).hexdigest()
+
+
+def require_human_labels(utterances: Iterable[Utterance]) -> None:
+    if one := next((one for one in utterances if one.labelled_by), None):
+        raise UserError(f"{one.manifest}:{one.line}: {MODEL_LABELLED}")
 
 
 @dataclass

@@ -38,6 +38,7 @@ class Row(BaseModel):
     language: Annotated[str, StringConstraints(to_lower=True)] | None = None  # or `EN` would be another
     start: NonNegativeFloat | None = None
     duration: PositiveFloat | None = None
+    labelled_by: str | None = None
 
 
 # Ignoring these would pair a transcript with the whole recording.
@@ -111,7 +112,9 @@ def _utterances(
             continue
         audio = audio if audio[0] == "/" else folder + audio
         span = row.start, row.duration or 0.0
-        yield Utterance(row.id or "", audio, row.text, row.speaker, row.language, *span, manifest, line, unchecked)
+        yield Utterance(
+            row.id or "", audio, row.text, row.speaker, row.language, *span, manifest, line, unchecked, row.labelled_by
+        )
 
 
 def stream_manifest(path: Path, problems: list[Problem]) -> Iterator[Utterance]:
@@ -128,12 +131,12 @@ def read_manifest(path: Path) -> Corpus:
     return corpus
 
 
-def format_manifest(utterances: Sequence[Utterance]) -> str:
-    """Spans that were cut from one recording share its id, so theirs get their starts."""
+def format_manifest(utterances: Sequence[Utterance], **more: Sequence[object]) -> str:
+    """`more` are other keys, with a value for each line. Spans that share an id get their starts added to it."""
     lines, names = [], name_rows(utterances)
     uses = Counter(names)
-    for one, name in zip(utterances, names, strict=True):
-        row = {key: getattr(one, key) for key in Row.model_fields}
+    for one, name, *values in zip(utterances, names, *more.values(), strict=True):
+        row = {key: getattr(one, key) for key in Row.model_fields} | dict(zip(more, values, strict=True))
         row |= {"audio": os.path.realpath(one.audio), "id": name if uses[name] == 1 else f"{name}@{one.offset:.2f}"}
         lines.append(json.dumps({key: value for key, value in row.items() if value is not None}, ensure_ascii=False))
     return "".join(f"{line}\n" for line in lines)

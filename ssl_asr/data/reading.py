@@ -1,7 +1,8 @@
 """From a DATA argument to utterances whose audio is known to be there."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -79,6 +80,19 @@ def measured(corpus: Corpus, decode: bool = False) -> Corpus:
     results = measure_each(corpus.utterances, decode)
     utterances = [result for result in results if isinstance(result, Utterance)]
     return Corpus(corpus.name, utterances, corpus.problems + [r for r in results if isinstance(r, Problem)])
+
+
+def read_recordings(audio: Iterable[PathLike]) -> tuple[list[Utterance], list[Problem]]:
+    """Each once, with an id of its own."""
+    corpora = [measured(read_corpus(data)) for data in audio]
+    problems = [problem for corpus in corpora for problem in corpus.problems]
+    found = {(os.path.realpath(u.audio), u.offset, u.duration): u for corpus in corpora for u in corpus.utterances}
+    if not found:
+        raise UserError(f"no audio can be read:\n{list_problems(problems)}" if problems else "no audio was given")
+    uses = Counter(one.id for one in found.values())
+    return [
+        one._replace(id=f"{one.id}-{n}") if uses[one.id] > 1 else one for n, one in enumerate(found.values(), 1)
+    ], problems
 
 
 def measure_one(utterance: Utterance) -> Utterance:

@@ -1,11 +1,7 @@
 """Finding the speech in recordings: a block at a time, on all cores, and no block twice."""
 
-import hashlib
 import math
-import os
-import sqlite3
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +12,9 @@ from ssl_asr.audio import files
 from ssl_asr.audio.activity import FRAME_SECONDS, measure_activity
 from ssl_asr.audio.pauses import CuttingConfig, speech_spans
 from ssl_asr.audio.samples import AudioError
-from ssl_asr.core.errors import Problem, UserError
-from ssl_asr.core.files import writing
+from ssl_asr.core.errors import Problem
 from ssl_asr.core.machine import usable_cores
+from ssl_asr.core.store import Store, file_version, key_of
 from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.workers import prefetch
 
@@ -48,33 +44,18 @@ def find_speech(
     recordings: Iterable[Utterance], config: CuttingConfig, folder: Path
 ) -> Generator[Searched, None, None]:
     """For measured recordings, in order."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(folder / MEMORY)) as memory:
-            memory.execute("CREATE TABLE IF NOT EXISTS blocks (key BLOB PRIMARY KEY, activity BLOB)")
-            blocks = _remembered(prefetch(_measured, _blocks(recordings, memory), usable_cores()), memory)
-            for _, of_one in groupby(blocks, lambda block: block.number):
-                yield _searched(list(of_one), config)
-    except sqlite3.Error as error:
-        raise UserError(f"{folder / MEMORY}: {error}") from None
+    with Store(folder / MEMORY) as memory:
+        blocks = _remembered(prefetch(_measured, _blocks(recordings, memory), usable_cores()), memory)
+        for _, of_one in groupby(blocks, lambda block: block.number):
+            yield _searched(list(of_one), config)
 
 
-def _blocks(recordings: Iterable[Utterance], memory: sqlite3.Connection) -> Iterator[_Block]:
+def _blocks(recordings: Iterable[Utterance], memory: Store) -> Iterator[_Block]:
     for number, recording in enumerate(recordings):
-        frames, version = math.ceil(recording.duration / FRAME_SECONDS), _version(recording)
+        frames, version = math.ceil(recording.duration / FRAME_SECONDS), file_version(recording.audio)
         for first in range(0, frames, _BLOCK_FRAMES):
-            key = hashlib.blake2b(ascii((version, recording.offset, recording.duration, first)).encode()).digest()[:16]
-            known = memory.execute("SELECT activity FROM blocks WHERE key = ?", [key]).fetchone()
-            yield _Block(number, recording, first, min(_BLOCK_FRAMES, frames - first), key, known and known[0])
-
-
-def _version(recording: Utterance) -> tuple[str, int, int] | None:
-    try:
-        status = os.stat(recording.audio)
-    except OSError:
-        return None  # reading it will name the cause
-    return os.path.realpath(recording.audio), status.st_size, status.st_mtime_ns
+            key = key_of(version, recording.offset, recording.duration, first)
+            yield _Block(number, recording, first, min(_BLOCK_FRAMES, frames - first), key, memory.get(key))
 
 
 def _measured(block: _Block) -> _Block:
@@ -90,11 +71,10 @@ def _measured(block: _Block) -> _Block:
     return block._replace(activity=measure_activity(samples, lead + block.frames)[lead:].tobytes())
 
 
-def _remembered(blocks: Iterable[_Block], memory: sqlite3.Connection) -> Iterator[_Block]:
+def _remembered(blocks: Iterable[_Block], memory: Store) -> Iterator[_Block]:
     for block in blocks:
         if isinstance(block.activity, bytes):
-            with memory:
-                memory.execute("INSERT OR IGNORE INTO blocks VALUES (?, ?)", [block.key, block.activity])
+            memory.put(block.key, block.activity)
         yield block
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from ssl_asr.audio.samples import Samples, from_array
+from ssl_asr.audio.samples import Samples, to_mono_16k
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.hub import download
 
@@ -39,6 +39,6 @@ def load_voice() -> Callable[[str], Samples]:
 
     def speak(text: str) -> Samples:
         chunks = [chunk.audio_float_array for chunk in voice.synthesize(f"{text}.")]
-        return from_array(0.9 * np.concatenate(chunks), voice.config.sample_rate)
+        return to_mono_16k(0.9 * np.concatenate(chunks)[:, None], voice.config.sample_rate)
 
     return speak

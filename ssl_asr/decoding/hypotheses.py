@@ -1,5 +1,6 @@
 """What a search finds, and the words that it spells."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,7 +40,14 @@ class Word:
     confidence: float  # the probability of its least certain label
 
 
-def to_words(hypothesis: Hypothesis, vocabulary: Vocabulary, frame_seconds: float, offset: float = 0.0) -> list[Word]:
+def to_words(
+    hypothesis: Hypothesis,
+    vocabulary: Vocabulary,
+    frame_seconds: float,
+    offset: float = 0.0,
+    longest_gap: float = math.inf,
+) -> list[Word]:
+    """A word ends at a space, or where more than `longest_gap` frames pass without a letter."""
     tokens, words, spelled = vocabulary.tokens, [], ""
     start, end, least = 0, 0, 1.0
 
@@ -49,7 +57,7 @@ def to_words(hypothesis: Hypothesis, vocabulary: Vocabulary, frame_seconds: floa
 
     for label, first, last, probability in hypothesis.emissions:  # in one pass, since a GPU waits for it
         token = tokens[label]
-        if spelled and token[:1] == SPACE:
+        if spelled and (token[:1] == SPACE or first - end > longest_gap):
             finish()
             spelled = ""
         if token.strip(SPACE):

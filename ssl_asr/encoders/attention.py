@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.encoders.context import Context, Shape
-from ssl_asr.nn.attention import DistanceBias, biased_attention
+from ssl_asr.nn.attention import DistanceBias, biased_attention, chunked_attention
 from ssl_asr.nn.kernels import Linear, UsesKernels
 
 
@@ -30,7 +30,14 @@ class Attention(UsesKernels):
         self.qkv = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return self.kernels.self_attention(self._project(x, context), context.packing, context.rates.attention)
+        return self._attend(self._project(x, context), None, context)
+
+    def _attend(self, qkv: Tensor, bias: DistanceBias | None, context: Context) -> Tensor:
+        if context.chunks:
+            return chunked_attention(qkv, bias, context.chunks, context.rates.attention)
+        if bias:
+            return biased_attention(qkv, bias, context.packing, context.rates.attention)
+        return self.kernels.self_attention(qkv, context.packing, context.rates.attention)
 
     def _project(self, x: Tensor, context: Context) -> Tensor:
         """[rows, 3, heads, head width]"""
@@ -68,15 +75,17 @@ class RotaryAttention(Attention):
         return torch.cat([self._turn(queries_and_keys, context), values], dim=1)
 
     def _turn(self, values: Tensor, context: Context) -> Tensor:
-        angles = angles_at(context.packing.place, self.head_width, self.config.base)[:, None, None]
-        cos, sin, (first, second) = angles.cos(), angles.sin(), values.chunk(2, dim=-1)
+        places = context.chunks.places if context.chunks else context.packing.place
+        angles = angles_at(places, self.head_width, self.config.base)[:, None, None]
+        cos, sin, (first, second) = angles.cos().float(), angles.sin().float(), values.chunk(2, dim=-1)
         return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(values.dtype)
 
 
 def _distances(context: Context) -> Tensor:
-    """[longest, longest]: how far each key lies after each query."""
-    places = torch.arange(context.packing.longest, device=context.packing.device)
-    return places - places[:, None]
+    """[queries, keys]: how far each key lies after each query."""
+    size, left = (context.chunks.size, context.chunks.left) if context.chunks else (context.packing.longest, 0)
+    places = torch.arange(-left, size, device=context.packing.device)
+    return places - places[left:, None]
 
 
 class SinusoidConfig(Settings):
@@ -96,13 +105,14 @@ class SinusoidAttention(Attention):
         self.distance_bias = nn.Parameter(torch.zeros(self.heads, self.head_width))
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        farthest, (query, key, value) = context.packing.longest - 1, self._project(x, context).unbind(1)
+        distances, (query, key, value) = _distances(context), self._project(x, context).unbind(1)
+        farthest = distances.shape[1] - 1
         angles = angles_at(torch.arange(farthest, -farthest - 1, -1, device=x.device), x.shape[1], 10_000)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1).to(x.dtype)
         encoded = self.project_distance(waves).unflatten(1, (self.heads, -1)) / self.head_width**0.5
-        bias = DistanceBias(query + self.distance_bias, encoded, _distances(context) + farthest)
+        bias = DistanceBias(query + self.distance_bias, encoded, distances + farthest)
         qkv = torch.stack([(query + self.content_bias).to(key.dtype), key, value], dim=1)
-        return biased_attention(qkv, bias, context.packing, context.rates.attention)
+        return self._attend(qkv, bias, context)
 
 
 class ClippedConfig(Settings):
@@ -126,7 +136,7 @@ class ClippedAttention(Attention):
         qkv, before = self._project(x, context), self.config.before
         keys = self.distance_keys[:, None].expand(-1, self.heads, -1) / self.head_width**0.5
         bias = DistanceBias(qkv[:, 0], keys, _distances(context).clamp(-before, self.config.after) + before)
-        return biased_attention(qkv, bias, context.packing, context.rates.attention)
+        return self._attend(qkv, bias, context)
 
 
 class GatedConfig(Settings):
@@ -152,7 +162,7 @@ class GatedAttention(Attention):
         gates = F.sigmoid(self.gates(x.unflatten(1, (self.heads, -1))).unflatten(2, (2, 4)).sum(-1))
         gate = gates[..., :1] * (gates[..., 1:] * self.gate_scale.view(-1, 1) - 1) + 2
         bias = DistanceBias(gate, context.bucket_bias[..., None], self._buckets(_distances(context)))
-        return biased_attention(self._project(x, context), bias, context.packing, context.rates.attention)
+        return self._attend(self._project(x, context), bias, context)
 
     def _buckets(self, distances: Tensor) -> Tensor:
         """Each direction has half: first one for each distance, then ever wider ones."""

@@ -86,7 +86,7 @@ class _Convolution(_Branch):
         self.contract = Linear(width, width, bias=False)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        mixed = self.depthwise(F.glu(self.expand(self.norm(x))), context.packing)
+        mixed = self.depthwise(F.glu(self.expand(self.norm(x))), context.packing, context.chunks)
         return x + dropout(self.contract(self.activate(self.depthwise_norm(mixed))), context.rates.hidden)
 
 

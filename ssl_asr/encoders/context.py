@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ssl_asr.config.settings import Settings, Share
 from ssl_asr.core.frames import Packing
+from ssl_asr.nn.chunks import Chunks
 
 
 class DropoutConfig(Settings):
@@ -31,3 +32,4 @@ class Context(NamedTuple):
     packing: Packing
     rates: DropoutConfig
     bucket_bias: Tensor | None  # [buckets, heads]: in WavLM, all blocks share this weight
+    chunks: Chunks | None = None  # in a streaming encoder

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.frames import Frames
+from ssl_asr.core.frames import Frames, Pool
 from ssl_asr.encoders.spectra import mel_corners
 from ssl_asr.nn.random import host_generator
 
@@ -24,10 +24,10 @@ class DistortionConfig(Settings):
         return bool(self.warp or self.colour or self.hidden_bands)
 
 
-def distorted(spectra: Frames, config: DistortionConfig) -> Frames:
+def distorted(spectra: Frames, config: DistortionConfig, pool: Pool) -> Frames:
     if not config:
         return spectra
-    packing, bands, generator = spectra.packing, spectra.values.shape[1], host_generator()
+    packing, bands, generator = pool.utterances(spectra.packing), spectra.values.shape[1], host_generator()
     maps = packing.send(np.stack([_random_map(config, bands, generator) for _ in packing.lengths]).astype(np.float32))
     return spectra.with_values(packing.unpad(maps[:, -1:].baddbmm(packing.pad(spectra.values), maps[:, :-1])))
 

@@ -1,8 +1,8 @@
 """The encoder of wav2vec2, HuBERT, WavLM, w2v-BERT and their kin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self, cast
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.frames import Frames
+from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.encoders.attention import Attention, AttentionConfig, GatedConfig, PlainConfig
 from ssl_asr.encoders.conformer import ConformerConfig, LightConfig
@@ -19,8 +19,10 @@ from ssl_asr.encoders.context import Context, DropoutConfig, Shape
 from ssl_asr.encoders.distortion import ANOTHER_VOICE, DistortionConfig
 from ssl_asr.encoders.filterbanks import KaldiConfig, LogMelConfig, LogMelFrontEnd
 from ssl_asr.encoders.positions import ConvolutionConfig, PositionConfig
+from ssl_asr.encoders.streaming import StreamingConfig
 from ssl_asr.encoders.transformer import TransformerConfig
 from ssl_asr.encoders.waveform import WaveformConfig
+from ssl_asr.nn.chunks import Chunks, Past
 from ssl_asr.nn.kernels import Linear
 from ssl_asr.nn.norm import LayerNorm
 from ssl_asr.nn.random import dropout
@@ -46,6 +48,7 @@ class EncoderConfig(Settings):
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 3072
     norm_eps: PositiveFloat = 1e-5
+    streaming: StreamingConfig | None = None
 
     @model_validator(mode="after")
     def _width_divides(self) -> Self:
@@ -91,7 +94,7 @@ class Encoded:
 
 
 class Encoder(nn.Module):
-    """`encoder(encoder.front_end(waveforms))`: two calls, so that frozen features can be cached."""
+    """`encoder(encoder.features(waveforms))`: two calls, so that frozen features can be cached."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -114,12 +117,21 @@ class Encoder(nn.Module):
         if isinstance(last := getattr(self.blocks[-1], "attention", None), Attention):
             last.qkv.repays_precision = True  # its errors go into an exponent, and then straight to the output
 
+    def features(self, waveforms: Sequence[Tensor], past: Past | None = None) -> Frames:
+        """With a `past`, the one waveform goes on where the last whole chunk ended."""
+        if not (streaming := self.config.streaming):
+            return cast(Frames, self.front_end(waveforms))
+        chunks, pool = streaming.cut(waveforms, self.geometry, past)
+        frames: Frames = self.front_end(chunks, pool)
+        return replace(frames, packing=pool.utterances(frames.packing))
+
     def forward(
         self,
         features: Frames,
         time_mask: Tensor | None = None,
         channel_mask: Tensor | None = None,
         layers: int | None = None,
+        past: Past | None = None,
     ) -> Encoded:
         """`time_mask` is [rows] and `channel_mask` is [utterances, width]; true hides. It stops after `layers`."""
         rates, packing = self._rates, features.packing
@@ -130,15 +142,15 @@ class Encoder(nn.Module):
         if channel_mask is not None:
             x = x.masked_fill(channel_mask[packing.owner], 0.0)
         if self.position:
-            x = x + self.position(x, packing)
+            x = x + self.position(x, self._context(packing, past))
         x = dropout(x if self.config.pre_norm else self.norm(x), rates.hidden)
-        states = self.through_blocks(features.with_values(x), slice(layers))
+        states = self.through_blocks(features.with_values(x), slice(layers), past)
         return Encoded(features.with_values(self.read_out(states[-1])), normalised, states)
 
-    def through_blocks(self, state: Frames, which: slice) -> list[Tensor]:
+    def through_blocks(self, state: Frames, which: slice, past: Past | None = None) -> list[Tensor]:
         """That state, and then each of those blocks' output."""
         rates, states = self._rates, [x := state.values]
-        context = Context(state.packing, rates, self.bucket_bias)
+        context = self._context(state.packing, past)
         for block in list(self.blocks)[which]:
             if rates.layer and torch.rand(()) < rates.layer:
                 x = x + 0 * block(x, context) if self.run_dropped_blocks else x
@@ -149,12 +161,19 @@ class Encoder(nn.Module):
             states.append(x)
         return states
 
+    def _context(self, packing: Packing, past: Past | None) -> Context:
+        streaming = self.config.streaming
+        chunks = Chunks(packing, streaming.chunk, streaming.left, past) if streaming else None
+        return Context(packing, self._rates, self.bucket_bias, chunks)
+
     @property
     def _rates(self) -> DropoutConfig:
         return self.dropout if self.training else _NO_DROPOUT
 
-    def encode(self, waveforms: Sequence[Tensor]) -> Encoded:
-        encoded: Encoded = self(self.front_end(waveforms))
+    def encode(self, waveforms: Sequence[Tensor], past: Past | None = None) -> Encoded:
+        encoded: Encoded = self(self.features(waveforms, past), past=past)
+        if past:
+            past.frames += len(encoded.features)
         return encoded
 
     def distort_with(self, distortion: DistortionConfig) -> None:

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.frames import Frames
+from ssl_asr.core.frames import ALONE, Frames, Pool
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.distortion import DistortionConfig, distorted
 from ssl_asr.encoders.spectra import SPECTRUM, kaldi_log_mel, log_mel, spectra_around
@@ -44,8 +44,8 @@ class KaldiFrontEnd(nn.Module):
         super().__init__()
         self.config = config
 
-    def forward(self, waveforms: Sequence[Tensor]) -> Frames:
-        spectra, samples = kaldi_log_mel(waveforms, self.config.bands), list(map(len, waveforms))
+    def forward(self, waveforms: Sequence[Tensor], pool: Pool = ALONE) -> Frames:
+        spectra, samples = kaldi_log_mel(waveforms, self.config.bands, pool), list(map(len, waveforms))
         stacked = spectra_around(spectra, self.config.geometry, samples, self.config.stack)
         return stacked.with_values(stacked.values.flatten(1))
 
@@ -78,9 +78,9 @@ class LogMelFrontEnd(nn.Module):
         self.distortion = DistortionConfig()
         self.patches = nn.Linear(config.kernel * _PATCH_BANDS, 2 * config.channels)
 
-    def forward(self, waveforms: Sequence[Tensor]) -> Frames:
-        config, spectra = self.config, log_mel(waveforms, self.config.bands)
-        spectra = distorted(spectra, self.distortion) if self.training else spectra
+    def forward(self, waveforms: Sequence[Tensor], pool: Pool = ALONE) -> Frames:
+        config, spectra = self.config, log_mel(waveforms, self.config.bands, pool)
+        spectra = distorted(spectra, self.distortion, pool) if self.training else spectra
         frames = spectra_around(spectra, config.geometry, list(map(len, waveforms)), config.kernel)
         patches = frames.values.unfold(2, _PATCH_BANDS, _PATCH_STEP).transpose(1, 2).flatten(2)
         return frames.with_values(F.glu(self.patches(patches)).flatten(1))

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.frames import Packing
+from ssl_asr.encoders.context import Context
 from ssl_asr.nn.kernels import GroupedConvolution, UsesKernels
 
 
@@ -31,9 +31,9 @@ class PositionConvolution(UsesKernels):
         self.gain = nn.Parameter(direction.square().sum((0, 1), keepdim=True).sqrt())
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, values: Tensor, packing: Packing) -> Tensor:
+    def forward(self, values: Tensor, context: Context) -> Tensor:
         weight = self.kernels.derived(self.direction, self._normalised)
-        convolved = self.kernels.grouped_convolution(values, packing, weight)
+        convolved = self.kernels.convolve(values, context.packing, context.chunks, weight)
         return self.kernels.gelu(convolved + self.bias.to(convolved.dtype))
 
     def _normalised(self, direction: Tensor) -> Tensor:
@@ -58,9 +58,9 @@ class PositionStack(UsesKernels):
         shape = width, config.kernel, config.groups
         self.layers = nn.ModuleList(GroupedConvolution(*shape, bias=True) for _ in range(config.depth))
 
-    def forward(self, values: Tensor, packing: Packing) -> Tensor:
+    def forward(self, values: Tensor, context: Context) -> Tensor:
         for layer in self.layers:
-            values = self.kernels.gelu(F.layer_norm(layer(values, packing), values.shape[1:]))
+            values = self.kernels.gelu(F.layer_norm(layer(values, context.packing, context.chunks), values.shape[1:]))
         return values
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssl_asr.core.frames import Frames, Packing
+from ssl_asr.core.frames import Frames, Packing, Pool
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.nn.kernels import MIN_ROWS
 
@@ -19,9 +19,14 @@ class Signal:
     """Waveforms end to end, each padded to whole blocks."""
 
     def __init__(
-        self, waveforms: Sequence[Tensor], geometry: FrameGeometry, normalise: bool, multiple: int = MIN_ROWS
+        self,
+        waveforms: Sequence[Tensor],
+        geometry: FrameGeometry,
+        normalise: bool,
+        pool: Pool,
+        multiple: int = MIN_ROWS,
     ) -> None:
-        self.geometry = geometry
+        self.geometry, self.pool = geometry, pool
         self.lengths = [len(waveform) for waveform in waveforms]
         self.overlap = math.ceil(geometry.window / geometry.stride) - 1  # further blocks that a frame reaches into
         blocks = [math.ceil(length / geometry.stride) for length in self.lengths]
@@ -47,11 +52,12 @@ class Signal:
     def _normalised(self) -> Tensor:
         """All utterances at once: a GPU would give each of them to a single one of its processors."""
         blocks, inside = self.blocks, self.is_inside(FrameGeometry(1, 1))
-        lengths = blocks.send(np.array(self.lengths))[:, None]
+        lengths = self.pool(blocks.send(np.array(self.lengths))[:, None])
 
         def mean(values: Tensor) -> Tensor:
             # In double precision, the order in which a GPU adds the blocks up does not show.
-            return (blocks.sum(values.sum(1, keepdim=True).double()) / lengths).to(values.dtype)[blocks.owner]
+            sums = self.pool(blocks.sum(values.sum(1, keepdim=True).double()))
+            return (sums / lengths).to(values.dtype)[blocks.owner]
 
         samples = self.samples.view(inside.shape)
         centred = torch.where(inside, samples - mean(samples), 0.0)

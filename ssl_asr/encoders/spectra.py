@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ssl_asr.core.frames import Frames, Packing
+from ssl_asr.core.frames import ALONE, Frames, Packing, Pool
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.encoders.signal import Signal
 
@@ -39,23 +39,23 @@ def _band_powers(windows: Tensor, filters: Tensor) -> Tensor:
     return squares @ filters.repeat_interleave(2, dim=0)  # which also adds the real and imaginary parts
 
 
-def log_mel(waveforms: Sequence[Tensor], bands: int) -> Frames:
+def log_mel(waveforms: Sequence[Tensor], bands: int, pool: Pool = ALONE) -> Frames:
     """Less each utterance's mean spectrum, and over its spread, which takes the microphone and the level out."""
-    signal = Signal(waveforms, SPECTRUM, normalise=True)
+    signal = Signal(waveforms, SPECTRUM, normalise=True, pool=pool)
     device, spare = signal.samples.device, (0, _FFT_SIZE - SPECTRUM.window)
     with torch.autocast(device.type, enabled=False):
         taper = F.pad(torch.hann_window(SPECTRUM.window, device=device), spare)
         windows = F.pad(signal.samples, spare).unfold(0, _FFT_SIZE, SPECTRUM.stride) * taper
         # The floor hides what differs between codecs: digital silence, and the bands above a telephone's.
         spectra = signal.frames(_band_powers(windows, mel_filters(bands, device)).add_(1e-2).log_())
-    packing, centred = spectra.packing, spectra.centred()
-    spread = packing.mean(centred.square().mean(1, keepdim=True)).add(1e-3).sqrt()
+    packing, centred = spectra.packing, spectra.centred(pool)
+    spread = packing.mean(centred.square().mean(1, keepdim=True), pool).add(1e-3).sqrt()
     return spectra.with_values(centred / spread[packing.owner])
 
 
-def kaldi_log_mel(waveforms: Sequence[Tensor], bands: int) -> Frames:
+def kaldi_log_mel(waveforms: Sequence[Tensor], bands: int, pool: Pool = ALONE) -> Frames:
     """Kaldi's `fbank`, with each band of each utterance standardised, as w2v-BERT 2.0 takes it."""
-    signal = Signal(waveforms, SPECTRUM, normalise=False)
+    signal = Signal(waveforms, SPECTRUM, normalise=False, pool=pool)
     device = signal.samples.device
     # In double precision, since the emphasis leaves the lowest bands far below the rest.
     windows = (2**15 * signal.samples.double()).unfold(0, SPECTRUM.window, SPECTRUM.stride)
@@ -63,7 +63,7 @@ def kaldi_log_mel(waveforms: Sequence[Tensor], bands: int) -> Frames:
     emphasised = windows - 0.97 * torch.cat([windows[:, :1], windows[:, :-1]], dim=1)
     taper = torch.hann_window(SPECTRUM.window, periodic=False, dtype=torch.float64, device=device) ** 0.85
     powers = _band_powers(emphasised * taper, mel_filters(bands, device, straight_in_mel=True).double())
-    spectra = signal.frames(powers.clamp(min=torch.finfo(torch.float32).eps).log()).standardised()
+    spectra = signal.frames(powers.clamp(min=torch.finfo(torch.float32).eps).log()).standardised(pool)
     return spectra.with_values(spectra.values.float())
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ssl_asr.config.settings import Settings
-from ssl_asr.core.frames import Frames
+from ssl_asr.core.frames import ALONE, Frames, Pool
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.encoders.signal import Signal
 from ssl_asr.nn.kernels import MIN_ROWS, StridedConvolution, UsesKernels
@@ -66,9 +66,9 @@ class WaveformFrontEnd(UsesKernels):
         else:
             self.norms = nn.ModuleList([nn.GroupNorm(config.channels[0], config.channels[0])])
 
-    def forward(self, waveforms: Sequence[Tensor]) -> Frames:
+    def forward(self, waveforms: Sequence[Tensor], pool: Pool = ALONE) -> Frames:
         config = self.config
-        signal = Signal(waveforms, config.geometry, config.normalise_waveform, self.kernels.row_multiple)
+        signal = Signal(waveforms, config.geometry, config.normalise_waveform, pool, self.kernels.row_multiple)
         kernel, stride = config.kernels[0], config.strides[0]
         patches = F.pad(signal.samples, (0, max(0, kernel - stride))).unfold(0, kernel, stride)
         patches = patches.unflatten(0, (sum(signal.blocks.lengths), -1))  # [blocks, patches in a block, kernel]
@@ -118,7 +118,7 @@ class WaveformFrontEnd(UsesKernels):
         inside = signal.is_inside(FrameGeometry(self.config.kernels[0], self.config.strides[0]))[..., None]
         # Double precision, since a high-pass filter's variance on speech is a small difference of large sums.
         exact = (F.pad(patches, (0, 1), value=1.0) * inside).double()
-        sums = signal.blocks.sum(exact.mT @ exact)  # the ones add the patches' sums, and their count
+        sums = signal.pool(signal.blocks.sum(exact.mT @ exact))  # the ones add the patches' sums, and their count
         moments = sums / sums[:, -1:, -1:]
         means = moments[:, -1, :-1]  # [utterances, kernel]
         covariances = moments[:, :-1, :-1] - means[:, :, None] * means[:, None]

@@ -123,7 +123,7 @@ class AttendingHead(BranchedHead):
         )
         if self.ctc and memory.ctc and search.ctc_weight:  # at no weight, CTC might have no path for them
             return self.ctc.timed(memory.ctc, found)
-        return self.in_encoder_frames(self._timed_by_attention(memory, found), frames)
+        return self.in_encoder_frames(self._timed_by_attention(memory, found), frames.packing.lengths)
 
     def _searched(self, memory: Memory, frames: Frames, search: Search, fusion: Fusion | None) -> list[list[Candidate]]:
         (keys, guide), packing = self._listen(memory), frames.packing

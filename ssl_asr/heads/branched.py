@@ -93,10 +93,12 @@ class BranchedHead(Head):
         onsets[:, self.blank] = 0
         return self.grouped(ctc.with_values(onsets)).sum(2)
 
-    def in_encoder_frames(self, found: Iterable[Iterable[Hypothesis]], frames: Frames) -> list[list[Hypothesis]]:
+    def in_encoder_frames(
+        self, found: Iterable[Iterable[Hypothesis]], lengths: Iterable[int]
+    ) -> list[list[Hypothesis]]:
         def stretched(hypothesis: Hypothesis, length: int) -> Hypothesis:
             size, emissions = self.config.subsample, hypothesis.emissions
             moved = [one._replace(start=size * one.start, end=min(size * one.end, length)) for one in emissions]
             return hypothesis._replace(emissions=moved)
 
-        return [[stretched(one, n) for one in best] for best, n in zip(found, frames.packing.lengths, strict=True)]
+        return [[stretched(one, n) for one in best] for best, n in zip(found, lengths, strict=True)]

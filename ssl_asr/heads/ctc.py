@@ -22,7 +22,7 @@ from ssl_asr.decoding.hypotheses import Candidate, Hypothesis
 from ssl_asr.decoding.language_scorers import language_scorers
 from ssl_asr.decoding.lattice import best_prefixes
 from ssl_asr.decoding.search import Search
-from ssl_asr.heads.interface import Head, Labels
+from ssl_asr.heads.interface import FrameSynchronous, Labels
 from ssl_asr.nn.kernels import Linear
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.alphabet import Alphabet
@@ -39,7 +39,9 @@ class CtcConfig(Settings):
         return CtcHead(self, width, vocabulary)
 
 
-class CtcHead(Head):
+class CtcHead(FrameSynchronous):
+    labels_last = True
+
     def __init__(self, config: CtcConfig, width: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config = config
@@ -74,6 +76,11 @@ class CtcHead(Head):
         scorers = language_scorers(fusion, len(lengths), blank, lengths.device)
         found = beam_search([(1.0, CtcPrefixScorer(log_probs, blank)), *scorers], lengths, blank, search)
         return self.timed(log_probs, found)
+
+    def decode_onward(
+        self, frames: Frames, lead: int, before: Sequence[int], search: Search, fusion: Fusion | None
+    ) -> Hypothesis:
+        return self.decode(Frames.join([frames.values[lead:]], frames.stride), search, fusion)[0][0]
 
     def beam_for(self, fusion: Fusion | None) -> int:
         return super().beam_for(fusion) if fusion and fusion.neural else _NGRAM_BEAM

@@ -30,3 +30,21 @@ class Head(nn.Module, ABC):
         """Why this head cannot search so, if it cannot."""
         changed = sorted(search.model_dump(exclude_defaults=True, exclude={"beam", "nbest"}))
         return f"{changed[0]} is for the heads hybrid and gru" if changed else None
+
+
+class FrameSynchronous(Head):
+    """A head that can stream."""
+
+    #: Whether a label lasts for as long as it is the likeliest, and so may go on in frames that have yet to come.
+    labels_last = False
+
+    @property
+    def step(self) -> int:
+        """How many of the encoder's frames it reads at a time."""
+        return 1
+
+    @abstractmethod
+    def decode_onward(
+        self, frames: Frames, lead: int, before: Sequence[int], search: Search, fusion: Fusion | None
+    ) -> Hypothesis:
+        """Goes on with one utterance after the labels `before`. Its first `lead` frames are done, and not counted."""

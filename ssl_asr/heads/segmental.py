@@ -84,4 +84,4 @@ class SegmentalHead(BranchedHead):
         automaton = fusion.automaton if fusion and not fusion.neural else None
         found = (best_segmentations(scores, self.blank, search.width, automaton) for scores in each)
         ranked = map(fusion.rescored, found) if fusion and fusion.neural else found
-        return self.in_encoder_frames((best[: search.nbest] for best in ranked), frames)
+        return self.in_encoder_frames((best[: search.nbest] for best in ranked), frames.packing.lengths)

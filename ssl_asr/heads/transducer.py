@@ -1,5 +1,6 @@
 """The RNN transducer (Graves 2012), with a predictor that sees only the last labels (Ghodsi et al. 2020)."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -17,7 +18,7 @@ from ssl_asr.decoding.language_scorers import language_scorers
 from ssl_asr.decoding.search import Search
 from ssl_asr.decoding.transducer import transducer_search
 from ssl_asr.heads.branched import BranchedConfig, BranchedHead, Memory, zero_output
-from ssl_asr.heads.interface import Labels
+from ssl_asr.heads.interface import FrameSynchronous, Labels
 from ssl_asr.nn.random import dropout
 from ssl_asr.text.vocabulary import Vocabulary
 
@@ -35,7 +36,7 @@ class TransducerConfig(BranchedConfig):
         return TransducerHead(self, width, vocabulary)
 
 
-class TransducerHead(BranchedHead):
+class TransducerHead(BranchedHead, FrameSynchronous):
     config: TransducerConfig
 
     def __init__(self, config: TransducerConfig, width: int, vocabulary: Vocabulary) -> None:
@@ -95,14 +96,28 @@ class TransducerHead(BranchedHead):
         return self.joint(frames[:, None], predicted).gather(2, labels.expand(len(frames), -1, -1))
 
     def decode(self, frames: Frames, search: Search, fusion: Fusion | None = None) -> list[list[Hypothesis]]:
-        memory = self.remember(frames)
-        heard, packing = self.heard(memory), memory.packing
+        return self._search(frames, 0, (), search, fusion)
+
+    @property
+    def step(self) -> int:
+        return self.config.subsample
+
+    def decode_onward(
+        self, frames: Frames, lead: int, before: Sequence[int], search: Search, fusion: Fusion | None
+    ) -> Hypothesis:
+        return self._search(frames, lead // self.step, before, search, fusion)[0][0]
+
+    def _search(
+        self, frames: Frames, skipped: int, before: Sequence[int], search: Search, fusion: Fusion | None
+    ) -> list[list[Hypothesis]]:
+        memory, context = self.remember(frames), self.config.context
+        heard, packing = self.heard(memory)[:, skipped:], memory.packing
 
         def predict(frame: int, last_labels: Tensor) -> Tensor:
             return self.joint(heard[:, frame, None], self.predicted(last_labels))
 
-        lengths = packing.send(np.array(packing.lengths))
-        start = lengths.new_full((self.config.context,), self.blank)
+        lengths = packing.send(np.array(packing.lengths) - skipped)
+        start = packing.send(np.array([*[self.blank] * context, *before][-context:]))
         scorers = language_scorers(fusion, len(lengths), self.blank, packing.device)
         found = transducer_search(predict, scorers, start, lengths, self.blank, self.config.labels_per_frame, search)
-        return self.in_encoder_frames(found, frames)
+        return self.in_encoder_frames(found, [length - skipped * self.step for length in frames.packing.lengths])

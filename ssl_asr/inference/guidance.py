@@ -52,6 +52,7 @@ class Guidance:
     second: Fusion | None = None  # rescores what that found
     sources: Sequence[Stored] = ()
     tuned_on: Sequence[str] = field(default=(), repr=False)  # fingerprints of audio
+    hotwords: Sequence[str] = field(default=(), repr=False)
 
     def has_read(self, transcripts: Iterable[str], alphabet: Alphabet) -> list[bool]:
         """For each, whether a language model's text held a sentence of it."""
@@ -116,6 +117,7 @@ def guide(model: Model, folder: Path, options: GuidanceOptions) -> Guidance:
         Fusion.of(alphabet, rescoring, second_weights) if rescoring else None,
         [one for one in (first, second) if one],
         tuned_on,
+        hotwords,
     )
 
 

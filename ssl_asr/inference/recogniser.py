@@ -1,72 +1,57 @@
 """A fine-tuned model, ready to transcribe."""
 
-import os
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple, Unpack, overload
+from dataclasses import replace
+from itertools import groupby
+from typing import Unpack
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
 from ssl_asr.audio.samples import AudioError, Samples
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import PathLike
 from ssl_asr.core.frames import Frames, send
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log
-from ssl_asr.data.checks import length_fault
-from ssl_asr.data.workers import default_workers, prefetch
-from ssl_asr.decoding.hypotheses import to_words
 from ssl_asr.decoding.search import Search, SearchOptions
+from ssl_asr.inference.cutting import Cutting
 from ssl_asr.inference.guidance import Guidance
-from ssl_asr.inference.sources import Source, sources_of
+from ssl_asr.inference.seams import between, find_seam
+from ssl_asr.inference.sources import Source
+from ssl_asr.inference.stream import Stream
+from ssl_asr.inference.transcriber import Part, Progress, Transcriber, is_invented
 from ssl_asr.inference.transcript import Transcript
 from ssl_asr.models.model import Model, Recognised
-from ssl_asr.nn.device import (
-    HALF_TYPES,
-    autocast,
-    choose_precision,
-    default_device,
-    fastest_float,
-    kernels_for,
-    steady_memory,
-)
+from ssl_asr.nn.chunks import Past
+from ssl_asr.nn.device import HALF_TYPES, autocast, choose_precision, fastest_float, kernels_for
 from ssl_asr.nn.kernels import StridedConvolution, use_kernels
 from ssl_asr.nn.overlap import one_ahead
 
-Array = NDArray[Any] | Tensor
-
 _SHORT_JOB_SECONDS = 120.0
-_FILES_AHEAD = 8  # for each reader, so that they go on while a batch is decoded
-_WORDLESS_SAMPLES = SAMPLE_RATE // 10  # so few hold no word, though they may hold a phone
+_WORDLESS_SECONDS = 0.1  # so little holds no word, though it may hold a phone
+_SENTENCE_SECONDS = 5.0  # a model that was trained on less cannot tell where one word ends and the next begins
+_CHUNKS_AT_ONCE = 32  # where a stream's audio is all there
 
 
-class _Piece(NamedTuple):
-    transcript: Transcript
-    offset: float
-    samples: Samples
-
-
-class Recogniser:
+class Recogniser(Transcriber):
     def __init__(
         self, model: Model, precision: str = "auto", language: str | None = None, **search: Unpack[SearchOptions]
     ) -> None:
         """Takes the model over: it moves to the device, and its matrices to the precision."""
         assert model.head is not None
         assert model.config.vocabulary is not None
+        wordless = 0.0 if model.config.vocabulary.kind == "tokens" else _WORDLESS_SECONDS
+        super().__init__(Cutting.after_training_on(model.config.trained_seconds), model.encoder.geometry, wordless)
         self.search = Search.from_options(search, model.config.search)
         self._own_search, self._beam_is_given = self.search, search.get("beam") is not None
         if fault := model.head.search_fault(self.search):
             raise UserError(fault)
-        self.guidance = Guidance()
         self.languages = model.config.languages
         if language and self.languages and language.lower() not in self.languages:
             raise UserError(f"language: the model knows {', '.join(self.languages)}, and not {language!r}")
         self._language = language.lower() if language and self.languages else None
-        steady_memory()
-        self.device = default_device()
         self.model, self.encoder = model.to(self.device).eval().requires_grad_(False), model.encoder
         self.vocabulary, self.normaliser = model.config.vocabulary, model.config.normaliser
         self.precision = choose_precision(precision, self.device, self.encoder.config.width, training=False)
@@ -74,11 +59,9 @@ class Recogniser:
         # Compiling takes longer than a short job does in floating point.
         self._seconds_before_compiling = _SHORT_JOB_SECONDS * (precision == "auto" and self._kernels.need_compiling)
         self._computing_in = fastest_float(self.device)
-        self._batch_samples = SAMPLE_RATE * (20 if self.device.type == "cpu" else 400)
-        self._readers = default_workers(self.device)
         if self.precision.startswith("int") and not self._kernels.need_compiling:  # a first frame rounds the weights
             self._prepare(0.0)
-            self._encode([_Piece(Transcript(""), 0.0, np.zeros(self.encoder.geometry.window, np.float32))])
+            self._encode([np.zeros(self.encoder.geometry.window, np.float32)])
 
     def guide(self, guidance: Guidance) -> None:
         """Unless a beam was asked for, it also widens the search."""
@@ -105,91 +88,83 @@ class Recogniser:
                 if isinstance(module, nn.Linear | StridedConvolution) and module is not first:
                     module.to(half)
 
-    @overload
-    def transcribe(self, audio: PathLike | Array, sample_rate: int = ...) -> Transcript: ...  # type: ignore[overload-overlap]
-    @overload
-    def transcribe(self, audio: Iterable[PathLike | Array], sample_rate: int = ...) -> list[Transcript]: ...
-    def transcribe(
-        self, audio: PathLike | Array | Iterable[PathLike | Array], sample_rate: int = SAMPLE_RATE
-    ) -> Transcript | list[Transcript]:
-        """A transcript for one file or array; a list for a list of files, arrays, folders and manifests.
+    def stream(self, sample_rate: int = SAMPLE_RATE) -> Stream:
+        """A session that takes audio as it arrives. Several can share one recogniser."""
+        if not self.encoder.config.streaming:
+            raise UserError("this model hears whole utterances; to stream, fine-tune it with --streaming")
+        if self.guidance.second or self.search.nbest > 1:
+            raise UserError("a stream has one hypothesis, so it takes neither nbest nor a model that only rescores")
+        self._prepare(math.inf)  # nobody wants to wait for a compiler in mid-sentence
+        return Stream(self.model, self._encode, self.search, self.guidance.first, sample_rate)
 
-        `sample_rate` is that of the arrays. One bad input raises `UserError`; in a list it gets an `error`.
-        """
-        if not isinstance(audio, str | os.PathLike | np.ndarray | Tensor):
-            return list(self.transcribe_each(sources_of(audio, sample_rate)))
-        sources = sources_of([audio], sample_rate)
-        if len(sources) != 1:
-            raise UserError(f"{audio} holds {len(sources)} utterances; pass it in a list to get a list of transcripts")
-        (transcript,) = self.transcribe_each(sources)
-        if transcript.error:
-            raise UserError(transcript.error)
-        return transcript
+    def transcribe_each(self, sources: Sequence[Source], progress: Progress = float) -> Iterator[Transcript]:
+        done = 0.0
 
-    def transcribe_each(self, sources: Sequence[Source]) -> Iterator[Transcript]:
-        """In order, each as soon as it is whole."""
-        self._prepare(sum(source.seconds for source in sources))
-        current = None
-        for batch, frames in one_ahead(self._encode_words, self._batches(sources), self.device):
-            if frames:
-                self._decode(self._with_words(batch), frames)
-            for piece in batch:
-                if current is not None and current is not piece.transcript:
-                    yield current.finished()
-                current = piece.transcript
-        if current is not None:
-            yield current.finished()
+        def after_the_others(seconds: float) -> None:
+            progress(done + seconds)
 
-    def _batches(self, sources: Iterable[Source]) -> Iterator[list[_Piece]]:
-        batch: list[_Piece] = []
-        size = 0
-        for pieces in prefetch(self._read_ahead, sources, self._readers, _FILES_AHEAD):
-            for piece in pieces:
-                batch.append(piece)
-                size += len(piece.samples)
-                if size >= self._batch_samples:
-                    yield batch
-                    batch, size = [], 0
-        yield batch
+        for streamed, some in groupby(sources, self._is_streamed):
+            for group in [[one] for one in some] if streamed else [list(some)]:
+                if streamed:
+                    yield self._through_stream(group[0], after_the_others)
+                else:
+                    yield from super().transcribe_each(group, after_the_others)
+                done += sum(source.seconds for source in group)
 
-    def _read_ahead(self, source: Source) -> Iterable[_Piece]:
-        """The first piece now, and any others when they are wanted."""
-        pieces = self._pieces(source)
-        return chain([next(pieces)], pieces)
+    def _is_streamed(self, source: Source) -> bool:
+        """A streaming model needs no cuts. A wider search does, and is better off with those at pauses."""
+        greedy = self.search.width == 1 and not (self.guidance.first or self.guidance.second)
+        streams = self.encoder.config.streaming and self.cutting.longest_piece >= _SENTENCE_SECONDS
+        return bool(streams and greedy and source.seconds > self.cutting.longest_whole)
 
-    def _pieces(self, source: Source) -> Iterator[_Piece]:
-        """At least one; an empty one where the source fails."""
-        transcript = Transcript(source.id, error=source.error)
+    def _through_stream(self, source: Source, progress: Progress) -> Transcript:
+        self._prepare(source.seconds)
+        stream = Stream(self.model, self._encode, self.search, None, SAMPLE_RATE, _CHUNKS_AT_ONCE)
+        transcript = Transcript.of(source)
         try:
-            if not source.error:
-                for offset, samples in source.pieces():
-                    if fault := length_fault(len(samples) / SAMPLE_RATE, self.encoder.geometry):
-                        raise AudioError(fault)
-                    transcript.seconds = offset + len(samples) / SAMPLE_RATE
-                    yield _Piece(transcript, offset, samples)
+            for block in source.blocks():
+                transcript.words += stream.feed(block).final
+                progress(stream.seconds)
         except AudioError as error:
             transcript.error = source.describe(str(error))
-        if transcript.error:
-            yield _Piece(transcript, 0.0, np.empty(0, np.float32))
+        transcript.words += stream.finish().final
+        return transcript.finished()
 
-    def _with_words(self, pieces: Iterable[_Piece]) -> list[_Piece]:
-        wordless = 0 if self.vocabulary.kind == "tokens" else _WORDLESS_SAMPLES
-        return [piece for piece in pieces if len(piece.samples) > wordless]
+    def _hear(self, batches: Iterable[list[Part]], seconds: float) -> Iterator[list[Part]]:
+        self._prepare(seconds)
+        for batch, frames in one_ahead(self._encode_words, batches, self.device):
+            if frames:
+                # Several hypotheses may spell one text, so n-best draws on the whole beam.
+                found = self.search_frames(frames, self.search.nbest > 1)
+                for part, recognised in zip(self._with_words(batch), found, strict=True):
+                    self._add(part, recognised, frames.stride / SAMPLE_RATE)
+            yield batch
 
     @torch.inference_mode()
-    def _encode(self, pieces: Sequence[_Piece]) -> Frames:
-        waveforms = [send(torch.from_numpy(piece.samples), self.device) for piece in pieces]
+    def _encode(self, waveforms: Sequence[Samples], past: Past | None = None) -> Frames:
+        sent = [send(torch.from_numpy(samples), self.device) for samples in waveforms]
         with autocast(self._computing_in, self.device):
-            return self.model.read(self.encoder.encode(waveforms))
+            return self.model.read(self.encoder.encode(sent, past))
 
-    def _encode_words(self, batch: Sequence[_Piece]) -> Frames | None:
-        return self._encode(pieces) if (pieces := self._with_words(batch)) else None
+    def _encode_words(self, batch: Sequence[Part]) -> Frames | None:
+        return self._encode([part.piece.samples for part in parts]) if (parts := self._with_words(batch)) else None
 
-    def encode_each(self, sources: Sequence[Source]) -> Iterator[tuple[list[str], Frames]]:
-        """Batches of pieces, with the ids of their sources."""
+    def encode_each(self, sources: Sequence[Source]) -> Iterator[tuple[list[Part], Frames | None]]:
+        """Batches of pieces that do not overlap. Without frames there are no words: it is silent, or unreadable."""
         self._prepare(sum(source.seconds for source in sources))
-        for pieces in filter(None, map(self._with_words, self._batches(sources))):
-            yield [piece.transcript.id for piece in pieces], self._encode(pieces)
+        for batch in self._batches(sources, replace(self.cutting, may_overlap=False)):
+            for _, some in groupby(batch, self._may_hold_words):
+                parts = list(some)
+                yield parts, self._encode_words(parts)
+
+    @torch.inference_mode()
+    def label_scores(self, frames: Frames) -> Frames:
+        """The log-probabilities of its CTC layer."""
+        assert self.model.ctc is not None
+        frames, count = frames.with_values(frames.values.float()), len(frames.packing.lengths)
+        return self.model.ctc.log_probs(
+            self.model.tagger(frames, [self._language] * count)[0] if self.model.tagger else frames
+        )
 
     @torch.inference_mode()
     def search_frames(self, frames: Frames, several: bool) -> list[Recognised]:
@@ -199,11 +174,16 @@ class Recogniser:
         found = self.model.recognise(frames, search, self._language, first)
         return [one._replace(hypotheses=second.rescored(one.hypotheses, first)) for one in found] if second else found
 
-    def _decode(self, pieces: Sequence[_Piece], frames: Frames) -> None:
-        # Several hypotheses may spell one text, so n-best draws on the whole beam.
-        for piece, found in zip(pieces, self.search_frames(frames, self.search.nbest > 1), strict=True):
-            spelled = (
-                to_words(one, self.vocabulary, frames.stride / SAMPLE_RATE, piece.offset) for one in found.hypotheses
-            )
-            readings = list(zip(spelled, (one.score for one in found.hypotheses), strict=True))
-            piece.transcript.add_piece(readings, self.search.nbest, found.language)
+    def _add(self, part: Part, found: Recognised, frame_seconds: float) -> None:
+        (transcript, piece), hypotheses = part, found.hypotheses
+        first, last = (transcript.seam - piece.offset) / frame_seconds, math.inf
+        if piece.overlap:
+            shared = (piece.seconds - piece.overlap) / frame_seconds, piece.seconds / frame_seconds
+            last = find_seam(hypotheses[0], self.vocabulary, *shared)
+            transcript.seam = piece.offset + last * frame_seconds
+        if first > 0 or piece.overlap:
+            hypotheses = [between(one, first, last) for one in hypotheses]
+        readings = [(self.model.words(one, piece.offset), one.score) for one in hypotheses]
+        if is_invented(readings[0][0], part):
+            readings = [([], 0.0)]
+        transcript.add_piece(readings, self.search.nbest, found.language)

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+from ssl_asr.data.corpus import Utterance
 from ssl_asr.decoding.hypotheses import Word
+from ssl_asr.inference.sources import Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +23,16 @@ class Transcript:
     seconds: float = 0.0  # of audio
     error: str | None = None  # why the input could not be transcribed; there are then no words
     alternatives: list[Alternative] = field(default_factory=list)  # with an `nbest` above one; the first is `text`
-    _words_by_language: Counter[str] = field(default_factory=Counter, repr=False)
+    channel: int | None = None  # from 1, where they are transcribed separately
+    unmatched: list[str] = field(default_factory=list)  # after `align`: the passages of the text that nobody said
+    utterances: list[Utterance] = field(default_factory=list)  # after `align`: those of its manifest
+    words_by_language: Counter[str] = field(default_factory=Counter, repr=False)
+    seam: float = field(default=0.0, repr=False, compare=False)  # where its last piece hands over to the next
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        """With no words yet."""
+        return cls(source.name, seconds=source.seconds, error=source.error, channel=source.channel)
 
     @property
     def text(self) -> str:
@@ -29,16 +41,19 @@ class Transcript:
     @property
     def language(self) -> str | None:
         """From a model with language tags: that of most of the words."""
-        return max(self._words_by_language, key=self._words_by_language.__getitem__, default=None)
+        return max(self.words_by_language, key=self.words_by_language.__getitem__, default=None)
 
     def __str__(self) -> str:
         return self.text
 
     def add_piece(self, readings: Sequence[tuple[list[Word], float]], nbest: int, language: str | None) -> None:
         """`readings` are words with their score, the best first."""
-        self.words += readings[0][0]
+        words, spoken = list(readings[0][0]), self.words[-1].end if self.words else 0.0
+        if words and words[0].start < spoken:  # pieces that overlap time their words a little differently
+            words = [replace(word, start=max(spoken, word.start), end=max(spoken, word.end)) for word in words]
+        self.words += words
         if language:
-            self._words_by_language[language] += len(readings[0][0])
+            self.words_by_language[language] += len(readings[0][0])
         if nbest > 1:
             before = self.alternatives or [Alternative("", 0.0)]
             joined = (
@@ -52,7 +67,7 @@ class Transcript:
             self.alternatives = list(best.values())[:nbest]
 
     def finished(self) -> "Transcript":
-        return Transcript(self.id, error=self.error) if self.error else self
+        return Transcript(self.id, error=self.error, channel=self.channel) if self.error else self
 
 
 def _text(words: Sequence[Word]) -> str:

@@ -50,12 +50,23 @@ class Score(BaseModel):
     languages: dict[str, "Score"] = {}  # where they name several
 
 
+class LengthScore(BaseModel):
+    seconds: float  # of an input, on average
+    inputs: int
+    wer: float
+    substitutions: int
+    deletions: int
+    insertions: int
+    words: int
+
+
 class Evaluation(Score):
     split: Literal["train", "dev", "test"]  # `test` unless the model's own records know this audio
     audio_seconds: float
     seconds: float  # from the model being loaded to the last result
     problems: list[str]
     language_accuracy: float | None = None  # in percent, where the model named the languages
+    by_length: list[LengthScore] = []  # the utterances alone, and then joined
 
 
 class Difference(BaseModel):

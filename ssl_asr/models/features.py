@@ -51,7 +51,7 @@ class _Cache:
 class Features:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self._front_end = _Cache(encoder.front_end, _FRONT_END_BYTES)
+        self._front_end = _Cache(encoder.features, _FRONT_END_BYTES)
         self._lower = _Cache(self._lower_layers, _LAYERS_BYTES)
         self._layers = _Cache(self._all_layers, _LAYERS_BYTES)
 
@@ -82,7 +82,7 @@ class Features:
         return self._through(self._layers, batch, not self.encoder.run_dropped_blocks)
 
     def _lower_layers(self, waveforms: Sequence[Tensor]) -> Frames:
-        encoded = self.encoder(self.encoder.front_end(waveforms), layers=self.steady_layers)
+        encoded = self.encoder(self.encoder.features(waveforms), layers=self.steady_layers)
         return _rounded(encoded.output.with_values(encoded.hidden_states[-1]))
 
     def _all_layers(self, waveforms: Sequence[Tensor]) -> Frames:

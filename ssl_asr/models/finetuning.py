@@ -10,7 +10,6 @@ from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames, Packing
 from ssl_asr.core.log import log
 from ssl_asr.core.task import Batch, Loss, ParameterGroup, Ratio
-from ssl_asr.decoding.hypotheses import to_words
 from ssl_asr.metrics.alignment import character_distance, word_distance
 from ssl_asr.models.features import Features, is_frozen
 from ssl_asr.models.interference import non_speech, with_non_speech
@@ -110,7 +109,7 @@ class Finetuning(ModelTask):
         """The normalised texts, and their languages."""
         config = self.model.config
         found = self.model.recognise(self._frames(batch, _UNCHANGED)[0], config.search.changed(beam=1, nbest=1))
-        spelled = (to_words(one.hypotheses[0], self.vocabulary, frame_seconds=0.0) for one in found)
+        spelled = (self.model.words(one.hypotheses[0]) for one in found)
         texts = [config.normaliser(" ".join(word.word for word in words)) for words in spelled]
         return texts, [one.language for one in found]
 

@@ -1,19 +1,21 @@
 """An encoder with what is attached to it, and the description from which it is rebuilt."""
 
+import math
 from abc import ABC
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 from torch import nn
 
 from ssl_asr.config.settings import Settings
 from ssl_asr.core.frames import Frames
+from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.task import Loss, Task
 from ssl_asr.decoding.fusion import Fusion
-from ssl_asr.decoding.hypotheses import Hypothesis
+from ssl_asr.decoding.hypotheses import Hypothesis, Word, to_words
 from ssl_asr.decoding.search import Search
 from ssl_asr.encoders.encoder import Encoded, Encoder, EncoderConfig
 from ssl_asr.heads import HeadConfig
@@ -28,6 +30,7 @@ from ssl_asr.text.normaliser import Normaliser
 from ssl_asr.text.vocabulary import Vocabulary
 
 _TAG_WEIGHT = 3.0  # in the loss, an utterance's language counts as this many labels
+_WORD_ENDS_AFTER = 0.8  # seconds without a letter
 
 
 class ModelConfig(Settings):
@@ -41,6 +44,7 @@ class ModelConfig(Settings):
     vocabulary: Vocabulary | None = None
     normaliser: Normaliser = Normaliser()
     search: Search = Search()
+    trained_seconds: PositiveFloat | None = None  # few of the utterances that its head learned from were longer
 
     @model_validator(mode="after")
     def _head_has_vocabulary(self) -> Self:
@@ -111,6 +115,17 @@ class Model(nn.Module):
                 frames, tags, _ = self.tagger(frames, languages)
                 languages = [self.config.languages[tag] for tag in tags.tolist()]
             return list(map(Recognised, self.head.decode(frames, search, fusion), languages))
+
+    @property
+    def longest_gap(self) -> float:
+        """Within a word, in frames. A stream cannot wait for the next sentence to learn that this one has ended."""
+        encoder = self.encoder.config
+        return encoder.frames_in(_WORD_ENDS_AFTER) if encoder.streaming else math.inf
+
+    def words(self, hypothesis: Hypothesis, offset: float = 0.0) -> list[Word]:
+        assert self.config.vocabulary is not None
+        frame_seconds = self.encoder.geometry.stride / SAMPLE_RATE
+        return to_words(hypothesis, self.config.vocabulary, frame_seconds, offset, self.longest_gap)
 
     def description(self) -> str:
         return self.config.model_dump_json(indent=2)

@@ -1,5 +1,6 @@
 """Self-attention within each sequence of a packed batch."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_asr.core.frames import Packing
+from ssl_asr.nn.chunks import Chunks
 from ssl_asr.nn.random import dropout
 
 # On a CPU, padding costs more than a Python loop once sequences are this long on average.
@@ -34,12 +36,12 @@ class DistanceBias(NamedTuple):
 
     queries: Tensor  # [rows, heads, width]
     keys: Tensor  # [entries, heads, width]
-    entries: Tensor  # [longest, longest]
+    entries: Tensor  # [queries, keys], for the longest sequence
 
-    def of(self, queries: Tensor) -> Tensor:
-        """[batch, time, heads, width] -> [batch, heads, time, time]"""
+    def of(self, queries: Tensor, before: int = 0) -> Tensor:
+        """[batch, time, heads, width] -> [batch, heads, time, before + time]"""
         scores, time = torch.einsum("bthw,ehw->bhte", queries, self.keys), queries.shape[1]
-        return scores.gather(3, self.entries[:time, :time].expand(*scores.shape[:2], -1, -1))
+        return scores.gather(3, self.entries[:time, : before + time].expand(*scores.shape[:2], -1, -1))
 
 
 def biased_attention(qkv: Tensor, bias: DistanceBias, packing: Packing, dropout_rate: float) -> Tensor:
@@ -49,6 +51,15 @@ def biased_attention(qkv: Tensor, bias: DistanceBias, packing: Packing, dropout_
         return torch.cat([_attend(one[None], bias.of(queries[None]), dropout_rate)[0] for one, queries in pairs])
     added = bias.of(packing.pad(bias.queries)).masked_fill(~packing.is_real[:, None, None], -torch.inf)
     return packing.unpad(_attend(packing.pad(qkv), added, dropout_rate))
+
+
+def chunked_attention(qkv: Tensor, bias: DistanceBias | None, chunks: Chunks, dropout_rate: float) -> Tensor:
+    """Each chunk attends to itself and to the frames on its left, so the cost grows only with the length."""
+    added = torch.where(chunks.is_real(chunks.left)[:, None, None], 0.0, -torch.inf)
+    if bias:
+        added = added + bias.of(chunks.windows(bias.queries, 0), chunks.left)
+    queries, (keys, values) = chunks.windows(qkv[:, 0], 0), chunks.windows(qkv[:, 1:], chunks.left).unbind(2)
+    return chunks.packed(_attend_to((queries, keys, values), added, dropout_rate))
 
 
 def can_use_flash(qkv: Tensor, dropout_rate: float) -> bool:
@@ -61,11 +72,15 @@ def can_use_flash(qkv: Tensor, dropout_rate: float) -> bool:
 
 
 def _attend(qkv: Tensor, added: Tensor | None, dropout_rate: float) -> Tensor:
+    return _attend_to(qkv.unbind(2), added, dropout_rate)
+
+
+def _attend_to(qkv: Sequence[Tensor], added: Tensor | None, dropout_rate: float) -> Tensor:
     """`added` goes onto the scores."""
-    added = added if added is None else added.to(qkv.dtype)
-    query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # [batch, heads, time, width]
+    query, key, value = (part.transpose(1, 2) for part in qkv)  # [batch, heads, time, width]
+    added = added if added is None else added.to(query.dtype)
     # The CPU's fused kernel has no dropout, and in bf16 it is slower than two plain products.
-    if qkv.is_cpu and (dropout_rate or qkv.dtype == torch.bfloat16):
+    if query.is_cpu and (dropout_rate or query.dtype == torch.bfloat16):
         scores = (query * query.shape[-1] ** -0.5).contiguous() @ key.contiguous().mT
         attended = dropout((scores if added is None else scores + added).softmax(-1), dropout_rate) @ value.contiguous()
     else:

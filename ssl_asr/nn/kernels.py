@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ssl_asr.core.frames import Packing
 from ssl_asr.nn.attention import self_attention
+from ssl_asr.nn.chunks import Chunks
 from ssl_asr.nn.convolution import grouped_convolution, strided_convolution
 from ssl_asr.nn.random import dropout
 
@@ -68,6 +69,17 @@ class Kernels:
         spaced = values.new_zeros(length, values.shape[1]).index_copy_(0, rows + delay, values)
         return grouped_convolution(spaced, weight).index_select(0, rows)
 
+    def convolve(
+        self, values: Tensor, packing: Packing, chunks: Chunks | None, weight: Tensor, causal: bool = False
+    ) -> Tensor:
+        """`grouped_convolution`. In chunks, each is a sequence of its own, after the frames that it reaches back to."""
+        if chunks is None:
+            return self.grouped_convolution(values, packing, weight, causal)
+        windows = chunks.windows(values, before := weight.shape[-1] - 1 if causal else weight.shape[-1] // 2)
+        each = Packing([windows.shape[1]] * len(windows), packing.device)
+        convolved = self.grouped_convolution(windows.flatten(0, 1), each, weight, causal)
+        return chunks.packed(convolved.view(windows.shape)[:, before:])
+
     def gelu(self, values: Tensor, dropout_rate: float = 0.0) -> Tensor:
         return dropout(F.gelu(values), dropout_rate)
 
@@ -114,6 +126,6 @@ class GroupedConvolution(UsesKernels):
         self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(width, width // groups, kernel), a=1))
         self.bias = nn.Parameter(torch.zeros(width)) if bias else None
 
-    def forward(self, values: Tensor, packing: Packing) -> Tensor:
-        convolved = self.kernels.grouped_convolution(values, packing, self.weight, self.causal)
+    def forward(self, values: Tensor, packing: Packing, chunks: Chunks | None = None) -> Tensor:
+        convolved = self.kernels.convolve(values, packing, chunks, self.weight, self.causal)
         return convolved if self.bias is None else convolved + self.bias.to(convolved.dtype)

@@ -97,7 +97,7 @@ class Contrastive(Objective):
         return Loss(total, count, statistics), encoded.output
 
     def _features(self, encoder: Encoder, waveforms: Sequence[Tensor]) -> Frames:
-        features: Frames = encoder.front_end(waveforms)
+        features = encoder.features(waveforms)
         values, share = features.values, self.config.feature_gradient
         return features if share == 1 else features.with_values(values.detach().lerp(values, share))
 

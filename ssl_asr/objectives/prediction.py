@@ -33,7 +33,7 @@ class MaskedPrediction(Objective):
         """[rows, targets]"""
 
     def forward(self, encoder: Encoder, batch: Batch, progress: float) -> tuple[Loss, Frames]:
-        features = encoder.front_end(batch.waveforms)
+        features = encoder.features(batch.waveforms)
         packing, mask = features.packing, self.draw_mask(features.packing)
         output, all_targets = encoder(features, packing.send(mask)).output, self.targets(batch, packing)
 

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ssl_asr.core.log import list_problems, spoken_duration
-from ssl_asr.core.summary import LanguageSummary, Segmentation, Summary, TuningSummary
+from ssl_asr.core.summary import Labelling, LanguageSummary, Segmentation, Streaming, Summary, TuningSummary
 from ssl_asr.data.inspection import Inspection
-from ssl_asr.metrics.scores import Comparison, Evaluation, Score
+from ssl_asr.metrics.scores import Comparison, Evaluation, LengthScore, Score
 
 
 def _table(rows: Mapping[str, str]) -> str:
@@ -25,6 +25,11 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _rate(rate: float, interval: tuple[float, float], sign: str = "") -> str:
     return f"{rate:{sign}.2f}  (95% interval {interval[0]:{sign}.2f} to {interval[1]:{sign}.2f})"
+
+
+def _speed(audio: float, seconds: float) -> str:
+    ratio = audio / seconds
+    return f"{spoken_duration(audio)} of audio in {spoken_duration(seconds)}, {ratio:.{int(ratio < 10)}f}x real time"
 
 
 def _score_rows(score: Score, prefix: str = "") -> dict[str, str]:
@@ -50,11 +55,22 @@ def _score_rows(score: Score, prefix: str = "") -> dict[str, str]:
 
 
 def evaluation(result: Evaluation) -> str:
-    speed = f"{spoken_duration(result.audio_seconds)} of audio in {spoken_duration(result.seconds)}"
     rows = _score_rows(result, "" if result.split == "test" else f"{result.split} ")
     if result.language_accuracy is not None:
         rows["language"] = f"named rightly for {result.language_accuracy:.1f}% of the utterances"
-    return _table(rows | {"speed": f"{speed}, {result.audio_seconds / result.seconds:.0f}x real time"})
+    table = _table(rows | {"speed": _speed(result.audio_seconds, result.seconds)})
+    return f"{table}\n\n{_by_length(result.by_length)}" if result.by_length else table
+
+
+def _by_length(scores: Sequence[LengthScore]) -> str:
+    rows: list[Sequence[object]] = [("length", "inputs", "WER", "substitutions", "deletions", "insertions")]
+    rows += [
+        (spoken_duration(one.seconds), one.inputs, f"{one.wer:.2f}", one.substitutions, one.deletions, one.insertions)
+        for one in scores
+    ]
+    return "\n".join(
+        "".join(f"{cell:>{width}}" for cell, width in zip(row, (8, 8, 8, 15, 11, 12), strict=True)) for row in rows
+    )
 
 
 def comparison(result: Comparison) -> str:
@@ -92,6 +108,30 @@ def segmentation(result: Segmentation) -> str:
         "recordings": f"{result.recordings:,}, of which {len(result.without_speech):,} hold no speech",
     }
     return "\n".join(filter(None, [_table(rows), list_problems(result.without_speech)]))
+
+
+def labelling(result: Labelling) -> str:
+    kept = f"{spoken_duration(result.kept_seconds)} of {spoken_duration(result.audio_seconds)}"
+    rows = {
+        "manifest": result.manifest,
+        "model-labelled": f"{kept}, in {result.utterances:,} utterances, by {result.teachers}",
+        "dropped": ", ".join(f"{count:,} for {reason}" for reason, count in result.dropped.items()),
+        "held out": f"{spoken_duration(result.held_out_seconds)} of dev and test sets"
+        * (result.held_out_seconds > 0.01),
+    }
+    return _table(rows)
+
+
+def streaming(result: Streaming) -> str:
+    rows = {
+        "look-ahead": f"{1000 * result.lookahead:.0f} ms at most",
+        "speed": _speed(result.audio_seconds, result.seconds),
+    }
+    if result.delay is not None and result.delay_95 is not None:
+        rows["final after"] = (
+            f"{1000 * result.delay:.0f} ms for the median word, {1000 * result.delay_95:.0f} ms for 95% of them"
+        )
+    return _table(rows)
 
 
 def training(summary: Summary) -> str:

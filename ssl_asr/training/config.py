@@ -24,6 +24,7 @@ class DataConfig(Settings):
     train: tuple[str, ...] = ()  # one DATA, or several to mix
     weights: tuple[PositiveFloat, ...] = ()  # each one's share of training; by default as their sizes say
     temperature: float = Field(1.0, ge=1)  # higher evens corpora and languages out
+    pseudo_share: float | None = Field(None, gt=0, lt=1)  # of training, for model-labelled lines
     dev: str | None = None
     exclude: tuple[str, ...] = ()  # DATA whose audio must stay out of training, such as the test set
     held_out_share: float = Field(0.05, gt=0, le=0.5)  # where there is no `dev`; at most 30 minutes

@@ -16,8 +16,8 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import Splitter, accept, length_fault, transcript_fault
-from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, total_seconds
-from ssl_asr.data.mixing import Group, mixing_shares
+from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, require_human_labels, total_seconds
+from ssl_asr.data.mixing import Group, mixing_shares, with_taught_share
 from ssl_asr.data.reading import measured, read_corpus
 from ssl_asr.data.splits import Reserved, cut_evenly, hold_out
 from ssl_asr.data.streaming import measured_blocks
@@ -40,6 +40,7 @@ class Split:
     digest: str  # of the content, wherever it lies
     shares: NDArray[np.float64]  # of training, for each group of the table
     languages: tuple[str, ...]  # that the training data names
+    is_taught: bool  # some of its transcripts are model-labelled
 
     def seen(self) -> Seen:
         return Seen(train=fingerprints(self.train), dev=fingerprints(self.dev))
@@ -63,7 +64,9 @@ def untranscribed(
         return speech.take(speech.durations >= (geometry.samples(min_frames) - 0.5) / SAMPLE_RATE)
 
     def check(corpus: Corpus) -> Corpus:
-        corpus.utterances = [one if one.text is None else one.with_text(None) for one in corpus.utterances]
+        corpus.utterances = [
+            one if one.text is None else one._replace(text=None, labelled_by=None) for one in corpus.utterances
+        ]
         return corpus.without(lambda one: length_fault(one.duration, geometry, min_frames))
 
     reader = _Reader(config, check, needs_text=False)
@@ -83,7 +86,9 @@ def transcribed(config: DataConfig, geometry: FrameGeometry, normaliser: Normali
 def to_probe(data: str, config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser) -> Table:
     """All of it that `--exclude` allows, since a probe chooses the model."""
     only = DataConfig(train=(data,), exclude=config.exclude, max_bad_share=config.max_bad_share)
-    return _transcripts(only, geometry, normaliser, _LONGEST_PROBED_SECONDS).train_and_dev(trim=False)[0]
+    table = _transcripts(only, geometry, normaliser, _LONGEST_PROBED_SECONDS).train_and_dev(trim=False)[0]
+    require_human_labels(table)
+    return table
 
 
 def _transcripts(config: DataConfig, geometry: FrameGeometry, normaliser: Normaliser, max_seconds: float) -> "_Reader":
@@ -118,6 +123,7 @@ class _Reader:
     def train_and_dev(self, trim: bool) -> tuple[Table, Table | None]:
         config = self.config
         dev = Table.of(chain.from_iterable(map(self._noted, self._usable(config.dev)))) if config.dev else None
+        require_human_labels(dev or ())
         excluded = (one for data in config.exclude for one in measured(read_corpus(data)).utterances)
         reserved = Reserved(chain(dev or (), excluded))
         self.characters.clear()
@@ -128,11 +134,9 @@ class _Reader:
             for corpus, path in enumerate(config.train):
                 for given in self._usable(path):
                     yield from (block := self._noted(list(reserved.outside(given, trim))))
-                    numbers = {
-                        language: self._number(Group(corpus, language))
-                        for language in dict.fromkeys(u.language for u in block)
-                    }
-                    groups.extend([numbers[one.language] for one in block])
+                    kinds = [(one.language, bool(one.labelled_by)) for one in block]
+                    numbers = {kind: self._number(Group(corpus, *kind)) for kind in dict.fromkeys(kinds)}
+                    groups.extend(map(numbers.__getitem__, kinds))
 
         if not (train := Table.of(kept())):
             raise UserError(
@@ -178,20 +182,31 @@ class _Reader:
         sizes = (f"{spoken_duration(part.seconds)} in {len(part):,} utterances" for part in (train, dev))
         log.info("train: %s; dev: %s, %s", *sizes, how)
         languages = tuple(sorted({group.language for group in self._groups if group.language}))
-        return Split(
-            train, dev, self.problems, self.characters, self._digest.hexdigest(), self._shares(train), languages
-        )
+        digest, taught = self._digest.hexdigest(), any(group.taught for group in self._groups)
+        return Split(train, dev, self.problems, self.characters, digest, self._shares(train), languages, taught)
 
     def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
-        if len(table) < 2:
+        """Only from people's transcripts."""
+        is_taught = np.array([group.taught for group in self._groups])[table.rows["group"]]
+        real, taught = table.take(~is_taught), table.take(is_taught)
+        if taught and len(real) < 2:
+            raise UserError(f"{self._name}: a dev set cannot be model-labelled; give people's transcripts as --dev")
+        if len(real) < 2:
             raise UserError(f"{self._name}: one short utterance is too little to train on and to hold some out")
-        train, dev, how = hold_out(table, min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / table.seconds))
-        return train, dev, f"held out by {how}"
+        train, dev, how = hold_out(real, min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / real.seconds))
+        reserved = Reserved(dev if taught else ())
+        apart = np.fromiter((any(reserved.outside([one], trim=False)) for one in taught), bool)
+        return Table.joined([train, taught.take(apart)]), dev, f"held out by {how}"
 
     def _shares(self, train: Table) -> NDArray[np.float64]:
         config, groups, seconds = self.config, list(self._groups), train.seconds_by_group(len(self._groups))
         shares = mixing_shares(groups, seconds, config.weights, config.temperature)
-        for (corpus, language), size, share in zip(groups, seconds, shares, strict=True) if len(groups) > 1 else ():
-            name = config.train[corpus] + (f" ({language})" if language else "")
+        if config.pseudo_share and not any(group.taught for group in groups):
+            raise UserError(f"pseudo_share: no line of {self._name} is model-labelled; `pseudolabel` writes such lines")
+        if config.pseudo_share or not config.weights:
+            shares = with_taught_share(shares, groups, config.pseudo_share)
+        for group, size, share in zip(groups, seconds, shares, strict=True) if len(groups) > 1 else ():
+            notes = ", ".join(filter(None, [group.language, "model-labelled" * group.taught]))
+            name = config.train[group.corpus] + (f" ({notes})" if notes else "")
             log.info("  %s: %s, for %.3g%% of training", name, spoken_duration(size), 100 * share)
         return shares

@@ -1,18 +1,24 @@
 """`evaluate`: a model's error rates on transcribed audio."""
 
+import re
 import time
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, Unpack
 
-from ssl_asr.checkpoints.layout import Seen, load_seen
+from ssl_asr.checkpoints.layout import Seen, is_whisper, load_seen
 from ssl_asr.checkpoints.locate import locate
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log
-from ssl_asr.data.corpus import Corpus, common_language, fingerprints
+from ssl_asr.data.corpus import Corpus, common_language, is_among, require_human_labels
 from ssl_asr.data.reading import read_corpus
 from ssl_asr.inference.guidance import DecodingOptions
+from ssl_asr.inference.recogniser import Recogniser
 from ssl_asr.inference.sources import Source, utterance_sources
+from ssl_asr.inference.whisper import Whisper
 from ssl_asr.metrics.scores import Evaluation, Reference, score
+from ssl_asr.workflows.by_length import scores_by_length
 from ssl_asr.workflows.load import load_folder
 from ssl_asr.workflows.sharding import join_processes, transcribe_together
 
@@ -25,18 +31,27 @@ def evaluate(
     *,
     language: str | None = None,
     precision: str = "auto",
+    by_length: bool = False,
     **options: Unpack[DecodingOptions],
 ) -> Evaluation:
-    """Both sides pass through the model's normaliser. Every word of a file that cannot be read is a deletion."""
+    """Both sides pass through the model's normaliser. Every word of a file that cannot be read is a deletion.
+
+    `by_length` also joins the utterances into ever longer inputs, and scores those.
+    """
     corpus = read_transcribed(data)
     join_processes()
-    recogniser = load_folder(folder := locate(model, language), precision, language, **options)
+    spoken, folder = common_language(one.language for one in corpus.utterances), locate(model, language)
+    recogniser = (
+        _whisper(folder, corpus, precision, language or spoken, options)
+        if is_whisper(folder)
+        else load_folder(folder, precision, language, **options)
+    )
     normaliser = recogniser.normaliser.changed(language=language) if language else recogniser.normaliser
-    normaliser = normaliser.for_language(common_language(one.language for one in corpus.utterances))
+    normaliser = normaliser.for_language(spoken)
 
     started = time.perf_counter()
     sources = utterance_sources(corpus.utterances)
-    transcripts = list(transcribe_together(recogniser, sources, show_progress=True))
+    transcripts = list(transcribe_together(recogniser, sources, "transcribing"))
     seconds = time.perf_counter() - started
 
     failures = [transcript.error for transcript in transcripts if transcript.error]
@@ -50,22 +65,35 @@ def evaluate(
     named = [one.language == heard.language for one, heard in zip(references, transcripts, strict=True) if one.language]
     guidance, seen = recogniser.guidance, load_seen(folder)
     seen.dev += guidance.tuned_on
+    texts = (one.text for one in references)
+    read_by_lm = (
+        guidance.has_read(texts, recogniser.model.config.alphabet) if isinstance(recogniser, Recogniser) else []
+    )
     return Evaluation(
         **dict(score(references, [transcript.text for transcript in transcripts], normaliser)),
         language_accuracy=100 * sum(named) / len(named) if named and recogniser.languages and not language else None,
-        split=_role(
-            sources, seen, guidance.has_read((one.text for one in references), recogniser.model.config.alphabet)
-        ),
+        split=_role(sources, seen, read_by_lm),
+        by_length=scores_by_length(recogniser, sources, transcripts, normaliser) if by_length else [],
         audio_seconds=sum(transcript.seconds for transcript in transcripts),
         seconds=seconds,
         problems=[*failures, *map(str, corpus.problems)],
     )
 
 
+def _whisper(
+    folder: Path, corpus: Corpus, precision: str, language: str | None, options: Mapping[str, object]
+) -> Whisper:
+    if given := [name for name, value in options.items() if value not in (None, [])]:
+        raise UserError(f"{given[0]}: Whisper is run greedily, and with no language model")
+    has_digits = any(re.search("[0-9]", one.text or "") for one in corpus.utterances)
+    return Whisper(folder, precision, language, spell_numbers=not has_digits)
+
+
 def read_transcribed(data: PathLike) -> Corpus:
     corpus = read_corpus(data)
     if corpus.problems:
         raise UserError(f"a score needs every line of the manifest:\n{list_problems(corpus.problems)}")
+    require_human_labels(corpus.utterances)
     corpus = corpus.without(lambda one: "has no transcript (`text`), so it is not scored" if one.text is None else None)
     if not corpus.utterances:
         raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
@@ -81,13 +109,12 @@ def _role(sources: list[Source], seen: Seen, read_by_lm: list[bool]) -> Literal[
             len(sources),
         )
         return "train"
-    given = set(fingerprints(source.utterance for source in sources if source.utterance))
-    roles: dict[Literal["train", "dev"], list[str]] = {"train": seen.train, "dev": seen.dev}
+    roles: dict[Literal["train", "dev"], set[str]] = {"train": set(seen.train), "dev": set(seen.dev)}
     for role, known in roles.items():
-        if shared := given.intersection(known):
+        if shared := sum(is_among(source.utterance, known) for source in sources if source.utterance):
             log.warning(
                 "%d of these %d utterances were in the model's %s set, so this is no test score",
-                len(shared),
+                shared,
                 len(sources),
                 role,
             )

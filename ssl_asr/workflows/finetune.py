@@ -24,6 +24,8 @@ def finetune(
     head: str | None = None,
     units: str | None = None,
     tuning: str | None = None,
+    streaming: bool | None = None,
+    pseudo_share: float | None = None,
     recipe: PathLike | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -38,7 +40,8 @@ def finetune(
     The other arguments are those of `pretrain`.
     """
     options = {"steps": steps, "minutes": minutes, "language": language, "seed": seed, "precision": precision}
-    options |= {"head.kind": head, "units": units, "tuning": tuning} | path_options(train, dev, exclude, from_)
+    options |= {"head.kind": head, "units": units, "tuning": tuning, "streaming": streaming}
+    options |= {"data.pseudo_share": pseudo_share} | path_options(train, dev, exclude, from_)
     request = build_request("finetune", recipe, options, overrides)
     with Session("finetune", FinetuneConfig, request, out, started) as session:
         model = session.starting_model()

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +37,7 @@ def new_model(session: Session[FinetuneConfig], source: Model | None, features: 
     encoder, known = features.encoder, _source_vocabulary(source, session.config, split)
     vocabulary = known or _new_vocabulary(session.config, split)
     kept = _kept_part(source, session.config) if source and known else None
-    plan = _choose_plan(session, source, kept, encoder, split.train.seconds)
+    plan = _choose_plan(session, source, kept, encoder, split)
     if isinstance(layers := session.config.keep_layers, int):
         encoder.keep_lower_layers(min(layers, encoder.config.layers))
 
@@ -48,12 +49,13 @@ def new_model(session: Session[FinetuneConfig], source: Model | None, features: 
         log.info("a new head over %d labels: %s", len(vocabulary.tokens) - 1, shown)
         if session.config.head_fit_seconds:
             fitted = _fit_head(session, features, vocabulary, split)
-            session.choose(settings.hurried_settings(encoder.config, plan, session.device.type))
+    if fitted or (kept and plan.has_much_to_learn):
+        session.choose(settings.hurried_settings(encoder.config, plan, session.device.type))
     config = session.choose(settings.tuning_settings(session.config, plan) | settings.search_settings(session.config))
     if config.tuning == "adapters":
         ensure_adapters(encoder, config.adapter_width)
 
-    model = Model(_described(config, features, vocabulary, split), encoder)
+    model = Model(_described(config, encoder, vocabulary, split, source if kept == "head" else None), encoder)
     if model.head and (fault := model.head.search_fault(config.search)):
         raise UserError(f"search: {fault}")
     if fitted and model.ctc:
@@ -73,29 +75,48 @@ def _kept_part(source: Model, config: FinetuneConfig) -> _Kept:
 
 
 def _choose_plan(
-    session: Session[FinetuneConfig], source: Model | None, kept: _Kept, encoder: Encoder, seconds: float
+    session: Session[FinetuneConfig], source: Model | None, kept: _Kept, encoder: Encoder, split: Split
 ) -> settings.Plan:
+    """Also makes the encoder stream, or stop streaming."""
+    seconds, streamed = split.train.seconds, encoder.config.streaming
+    starts_streaming = bool(source and session.config.streaming and not streamed)
     batch = settings.batch_settings(encoder.config, session.device.type, session.accelerator.num_processes, seconds)
     update = session.choose(batch).batch.update_seconds
-    plan = settings.Plan(encoder.config, bool(source), not kept, session.planned_audio(encoder), seconds, update)
+    plan = settings.Plan(
+        encoder.config,
+        bool(source),
+        not kept,
+        starts_streaming,
+        split.is_taught,
+        session.planned_audio(encoder),
+        seconds,
+        update,
+    )
     session.choose(settings.run_settings(plan) | settings.head_settings(plan, session.config.head.kind))
     if source and kept == "head":
         session.choose(settings.kept_head_settings(source.config))
     if session.config.neck.kind != "none":
         session.choose({"keep_layers": "all"})  # it weighs them itself
+    encoder.config = encoder.config.changed(streaming=settings.streaming_of(session.config, encoder.config))
     return plan
 
 
-def _described(config: FinetuneConfig, features: Features, vocabulary: Vocabulary, split: Split) -> ModelConfig:
+def _described(
+    config: FinetuneConfig, encoder: Encoder, vocabulary: Vocabulary, split: Split, head_from: Model | None
+) -> ModelConfig:
+    tagged = config.language_tags and not (config.language or config.streaming) and len(split.languages) > 1
+    own = round(float(np.quantile(split.train.durations, 0.99)), 2)
+    before = head_from.config.trained_seconds if head_from else own
     return ModelConfig(
-        encoder=features.encoder.config,
+        encoder=encoder.config,
         lora_rank=config.lora_rank if config.tuning == "lora" else 0,
         neck=config.neck,
-        languages=split.languages if config.language_tags and not config.language and len(split.languages) > 1 else (),
+        languages=split.languages if tagged else (),
         head=config.head,
         vocabulary=vocabulary,
         normaliser=config.normaliser,
         search=config.search,
+        trained_seconds=before and max(before, own),
     )
 
 

@@ -1,14 +1,17 @@
 """The settings of `finetune`, and how they are chosen where nobody set them."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ssl_asr.core.errors import UserError
+from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.decoding.search import Search
 from ssl_asr.encoders.context import DropoutConfig
 from ssl_asr.encoders.distortion import DistortionConfig
 from ssl_asr.encoders.encoder import EncoderConfig
+from ssl_asr.encoders.streaming import StreamingConfig
 from ssl_asr.encoders.waveform import WaveformConfig
 from ssl_asr.heads import HeadConfig
 from ssl_asr.heads.attending import AttendingConfig
@@ -26,6 +29,7 @@ _SHORT_RUN_SECONDS = 10 * 3600
 _VERY_SHORT_RUN_SECONDS = 4 * 3600
 _LARGE_CORPUS_SECONDS = 20 * 3600  # from which a decoder gets its published size
 _PUBLISHED_DECODERS = {"hybrid": {"layers": 6, "feed_forward": 2048}, "gru": {"width": 1024, "attention_width": 256}}
+_STUDENT_STRENGTH = 0.4  # a student outgrows its teacher by doing in noise what that did in quiet (Park et al. 2020)
 _WIDE_SPEEDS = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
 
 
@@ -39,6 +43,9 @@ class FinetuneConfig(TrainingConfig):
     keep_punctuation: bool = False
     language_tags: bool = True  # where the data names several languages
     max_seconds: PositiveFloat = 60.0  # longer utterances are left out
+    streaming: bool = False
+    lookahead_ms: int = Field(640, gt=0, le=10_000)  # at most, when streaming
+    left_context_ms: int = Field(3000, ge=0, le=30_000)  # that attention sees before each chunk
     tuning: Tuning = "full"
     neck: NeckConfig = NeckConfig()
     lora_rank: int = Field(16, gt=0, le=1024)
@@ -68,9 +75,15 @@ class Plan(NamedTuple):
     encoder: EncoderConfig
     pretrained: bool
     new_head: bool
+    starts_streaming: bool  # a pretrained encoder that has always heard whole utterances
+    taught: bool  # some of the labels are a model's
     planned: float  # that the run will train on
     train_seconds: float
     update: float
+
+    @property
+    def has_much_to_learn(self) -> bool:
+        return self.new_head or self.starts_streaming or self.taught
 
 
 def require_sound(config: FinetuneConfig) -> None:
@@ -78,11 +91,31 @@ def require_sound(config: FinetuneConfig) -> None:
         raise UserError(f"tuning: `{config.tuning}` would keep random weights; give --from")
     if config.subwords and config.units not in ("bpe", "unigram"):
         raise UserError("subwords: that is the size for --units bpe or unigram")
+    if config.encoder.streaming and not config.streaming:
+        raise UserError("encoder.streaming: that follows from --streaming, lookahead_ms and left_context_ms")
+    if config.streaming and config.head.kind not in ("ctc", "transducer"):
+        raise UserError(f"streaming: the head {config.head.kind} needs a whole utterance; use --head ctc or transducer")
+    if config.streaming and (config.neck.kind != "none" or config.tuning == "frozen"):
+        raise UserError("streaming: the encoder has to learn that, and no neck can; use --tuning full and no neck")
+
+
+def streaming_of(config: FinetuneConfig, encoder: EncoderConfig) -> StreamingConfig | None:
+    if not config.streaming:
+        return None
+    step = math.lcm(config.head.subsample if config.head.kind == "transducer" else 1, max(1, encoder.frames_in(0.04)))
+    try:
+        return StreamingConfig.within(config.lookahead_ms, config.left_context_ms, encoder.front_end.geometry, step)
+    except ValueError as error:
+        raise UserError(f"lookahead_ms: {error}") from None
 
 
 def inherited_settings(source: ModelConfig) -> dict[str, Any]:
     """A model that is fine-tuned further stays the kind of model that it is."""
     settings = source.normaliser.model_dump(exclude={"verbatim"}) | {"neck": source.neck.model_dump()}
+    if streaming := source.encoder.streaming:
+        geometry, samples = source.encoder.front_end.geometry, SAMPLE_RATE // 1000
+        lookahead, left = -(-geometry.samples(streaming.chunk) // samples), streaming.left * geometry.stride // samples
+        settings |= {"streaming": True, "lookahead_ms": lookahead, "left_context_ms": left}
     if source.head and source.vocabulary:
         settings |= {"head.kind": source.head.kind, "units": source.vocabulary.kind}
     return settings | ({} if source.neck.kind == "none" else {"tuning": "frozen"})
@@ -101,10 +134,10 @@ def batch_settings(encoder: EncoderConfig, device: str, processes: int, train_se
 
 
 def run_settings(plan: Plan) -> dict[str, Any]:
-    encoder, pretrained, new_head, planned, train_seconds, update = plan
+    encoder, pretrained, new_head, _, taught, planned, train_seconds, update = plan
     settings: dict[str, Any] = {
         "validation.max_seconds": round(min(1800, max(60, planned / 12))),
-        "optimizer.lr": _learning_rate(encoder, pretrained, new_head, planned / update),
+        "optimizer.lr": _learning_rate(encoder, pretrained, plan.has_much_to_learn, planned / update),
         "freeze_front_end": pretrained and isinstance(encoder.front_end, WaveformConfig),
         "augment.non_speech_prob": 0.25,
     }
@@ -117,10 +150,12 @@ def run_settings(plan: Plan) -> dict[str, Any]:
         # From random weights Muon repays its cost. A pretrained encoder gains more from the steps that it would take.
         settings["optimizer"] = {"hold": 0.2} if pretrained else {"matrices": "muon", "weight_decay": 0.1}
     epochs = planned / train_seconds
-    if epochs < 3:  # nothing overfits in its first passes, and regularising them only slows learning down
+    if (
+        epochs < 3 and not taught
+    ):  # nothing overfits in its first passes, and regularising them only slows learning down
         return settings
     settings["distortion"] = encoder.usual_distortion
-    return settings | _regularisation(encoder, pretrained, min(1.0, epochs / 40))
+    return settings | _regularisation(encoder, pretrained, min(1.0, max(epochs / 40, _STUDENT_STRENGTH * taught)))
 
 
 def head_settings(plan: Plan, kind: str) -> dict[str, Any]:
@@ -158,11 +193,11 @@ def tuning_settings(config: FinetuneConfig, plan: Plan) -> dict[str, Any]:
 def search_settings(config: FinetuneConfig) -> dict[str, Any]:
     if isinstance(config.head, AttendingConfig):
         return {"search": {"beam": 5, "ctc_weight": 0.5 if config.head.ctc_weight else 0.0}}
-    return {"search.beam": 4} if config.head.kind == "transducer" else {}
+    return {"search.beam": 4} if config.head.kind == "transducer" and not config.streaming else {}
 
 
 def hurried_settings(encoder: EncoderConfig, plan: Plan, device: str) -> dict[str, Any]:
-    """For a pretrained encoder under a fitted head, once its depth is settled.
+    """For a pretrained encoder that has much to learn under a head that works, once its depth is settled.
 
     In a few hundred updates the lower half has nothing to learn, and long momentum only lags behind. SOAP gets
     more from each pass than AdamW, and a CPU shares its cost among more audio.
@@ -172,19 +207,20 @@ def hurried_settings(encoder: EncoderConfig, plan: Plan, device: str) -> dict[st
     rate, update = 8e-4 if encoder.layers <= 8 else 4e-4, _update_seconds(24, plan.train_seconds)
     optimizer = {"matrices": "soap", "lr": rate, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
     batch = {"seconds": update, "update_seconds": update} if device == "cpu" else {}
-    return {"freeze_layers": encoder.layers // 2, "optimizer": optimizer, "head_lr_scale": 5.0, "batch": batch}
+    frozen = 0 if plan.starts_streaming else encoder.layers // 2
+    return {"freeze_layers": frozen, "optimizer": optimizer, "head_lr_scale": 5.0, "batch": batch}
 
 
 def _update_seconds(usual: int, train_seconds: float) -> int:
     return min(usual, max(1, round(train_seconds / 2)))
 
 
-def _learning_rate(encoder: EncoderConfig, pretrained: bool, new_head: bool, updates: float) -> float:
+def _learning_rate(encoder: EncoderConfig, pretrained: bool, much_to_learn: bool, updates: float) -> float:
     if encoder.is_small:
-        return 5e-4 if not new_head else 1e-3 if pretrained else 2e-3
+        return 5e-4 if not much_to_learn else 1e-3 if pretrained else 2e-3
     if not pretrained:
         return 3e-4
-    if not new_head:
+    if not much_to_learn:
         return 3e-5  # the model works already, and has more to lose than to learn
     # The published rates are for 13,000 updates. A post-norm encoder needs more when it gets fewer.
     return 3e-4 if encoder.pre_norm else round(min(2e-4, max(5e-5, 2e-4 * (800 / updates) ** 0.5)), 6)

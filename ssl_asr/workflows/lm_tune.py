@@ -15,7 +15,7 @@ from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log, progress_bar
 from ssl_asr.core.summary import TuningSummary
-from ssl_asr.data.corpus import Utterance, common_language, fingerprints
+from ssl_asr.data.corpus import Utterance, common_language, fingerprints, is_among
 from ssl_asr.decoding.fusion import Fusion
 from ssl_asr.decoding.search import SearchOptions
 from ssl_asr.inference.guidance import Guidance, choose_sources, default_weights
@@ -94,7 +94,7 @@ def _unseen(
 ) -> list[Utterance]:
     """On what it has been trained on, either model seems far more reliable than it is."""
     seen_by = {
-        "the model was trained on": [not trained_on.isdisjoint(fingerprints([one])) for one in utterances],
+        "the model was trained on": [is_among(one, trained_on) for one in utterances],
         "the language model's text holds": guidance.has_read((one.text or "" for one in utterances), alphabet),
     }
     seen = np.any(list(seen_by.values()), axis=0)
@@ -122,9 +122,11 @@ def _sampled(sources: list[Source], name: PathLike) -> list[Source]:
 def _hear(recogniser: Recogniser, sources: list[Source], references: list[str], alphabet: Alphabet) -> Heard:
     heard = Heard([], [], references, alphabet)
     with progress_bar("listening") as show:
-        for ids, frames in recogniser.encode_each([replace(one, id=str(n)) for n, one in enumerate(sources)]):
+        for parts, frames in recogniser.encode_each([replace(one, id=str(n)) for n, one in enumerate(sources)]):
+            if not frames:
+                continue
             heard.batches.append(frames)
-            heard.utterances.extend(map(int, ids))
+            heard.utterances.extend(int(part.transcript.id) for part in parts)
             show((1 + heard.utterances[-1]) / len(sources), "")
     if not heard.batches:
         raise UserError("none of the audio can be read, or is long enough to hold a word")

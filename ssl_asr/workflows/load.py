@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from ssl_asr.checkpoints.alphabets import no_head, require_adapters
+from ssl_asr.checkpoints.layout import is_whisper
 from ssl_asr.checkpoints.locate import load_model, locate
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
@@ -26,6 +27,8 @@ def load(
 def load_folder(folder: Path, precision: str, language: str | None, **options: Unpack[DecodingOptions]) -> Recogniser:
     if unknown := options.keys() - DecodingOptions.__optional_keys__:
         raise UserError(f"{min(unknown)}: unknown key")
+    if is_whisper(folder):
+        raise UserError("Whisper serves only in `evaluate` and `pseudolabel`; here, give a wav2vec2-style model")
     require_adapters(folder, language)
     model = load_model(folder, language)
     if model.head is None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log
-from ssl_asr.data.corpus import common_language
+from ssl_asr.data.corpus import MODEL_LABELLED, common_language
 from ssl_asr.data.transcripts import Transcripts, read_transcripts
 from ssl_asr.metrics import scores
 from ssl_asr.text.normaliser import Normaliser
@@ -26,6 +26,8 @@ def score(
     punctuation, as phones need.
     """
     said = read_transcripts(Path(reference))
+    if any(row.labelled_by for row in said.rows.values()):
+        raise UserError(f"{reference}: {MODEL_LABELLED}")
     language = language or common_language(row.language for row in said.rows.values())
     normaliser = Normaliser(language=language, alphabet=alphabet, verbatim=verbatim)
     references = [scores.Reference(row.text or "", row.speaker, row.audio, row.language) for row in said.rows.values()]

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -11,8 +11,8 @@ import torch
 
 from ssl_asr.core.log import log, progress_bar
 from ssl_asr.core.machine import is_one_of_several
-from ssl_asr.inference.recogniser import Recogniser
 from ssl_asr.inference.sources import Source
+from ssl_asr.inference.transcriber import Transcriber
 from ssl_asr.inference.transcript import Transcript
 
 _SOURCES_IN_A_ROUND = 256  # for each process
@@ -35,20 +35,32 @@ def join_processes() -> None:
         start_accelerator()
 
 
-def transcribe_together(recogniser: Recogniser, sources: Sequence[Source], show_progress: bool) -> Iterator[Transcript]:
-    """Each source is transcribed by one process. Every process gets all the transcripts, in order."""
-    with progress_bar("transcribing") if show_progress else nullcontext() as show:
-        each = _in_rounds(recogniser, sources) if is_one_of_several() else recogniser.transcribe_each(sources)
-        for count, transcript in enumerate(each, 1):
-            if show:
-                show(count / len(sources), "")
-            yield transcript
+def on_first_process[Result](action: Callable[[], Result]) -> Result:
+    """Every process gets its result, or its message to the user."""
+    if not is_one_of_several():
+        return action()
+    from ssl_asr.training.processes import on_main, start_accelerator
+
+    return on_main(start_accelerator(), action)
 
 
-def _in_rounds(recogniser: Recogniser, sources: Sequence[Source]) -> Iterator[Transcript]:
+def transcribe_together(
+    transcriber: Transcriber, sources: Sequence[Source], title: str | None
+) -> Generator[Transcript, None, None]:
+    """Each source is transcribed by one process. Every process gets all the transcripts, in order.
+
+    With a `title`, a bar shows how much of this process's audio is done.
+    """
+    several = is_one_of_several()
+    own = sources[torch.distributed.get_rank() :: torch.distributed.get_world_size()] if several else sources
+    total = sum(source.seconds for source in own) or 1.0
+    with progress_bar(title) if title else nullcontext() as show:
+        transcripts = transcriber.transcribe_each(own, lambda seconds: show and show(min(1.0, seconds / total), ""))
+        yield from _in_rounds(transcripts) if several else transcripts
+
+
+def _in_rounds(transcripts: Iterator[Transcript]) -> Iterator[Transcript]:
     from ssl_asr.training.processes import from_every_process
 
-    own = sources[torch.distributed.get_rank() :: torch.distributed.get_world_size()]
-    transcripts = recogniser.transcribe_each(own)
     while any(parts := from_every_process(list(islice(transcripts, _SOURCES_IN_A_ROUND)))):
         yield from filter(None, chain.from_iterable(zip_longest(*parts)))
