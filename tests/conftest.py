@@ -15,6 +15,7 @@ from helpers import SMALL, read_jsonl, speak, write_corpus, write_manifest
 import ssl_asr
 from ssl_asr.checkpoints.locate import locate
 from ssl_asr.cli import main
+from ssl_asr.inference.recogniser import Recogniser
 
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -86,6 +87,26 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err)
 
     return call
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """Lists the ids that reach the model. It stops, as Ctrl-C would, at any id in `heard.stop`."""
+
+    class Ids(list):
+        stop = ()
+
+    ids, original = Ids(), Recogniser.transcribe_each
+
+    def watched(self, sources, *arguments):
+        for transcript in original(self, sources, *arguments):
+            if transcript.id in ids.stop:
+                raise KeyboardInterrupt
+            ids.append(transcript.id)
+            yield transcript
+
+    monkeypatch.setattr(Recogniser, "transcribe_each", watched)
+    return ids
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import soundfile
@@ -38,6 +39,16 @@ def speak(text, seed=0):
     tones = [0.3 * np.sin(2 * np.pi * PITCHES[letter] * time) * np.hanning(1600) for letter in f"_{text}_"]
     samples = np.concatenate(tones)
     return (samples + np.random.default_rng(seed).normal(0, 0.003, len(samples))).astype(np.float32)
+
+
+def toy_words(count, seed=0):
+    generator = random.Random(seed)
+    return ["".join(generator.sample("abcde", generator.randint(2, 4))) for _ in range(count)]
+
+
+def assert_in_order(words, seconds):
+    times = [time for word in words for time in (word.start, word.end)]
+    assert all(earlier <= later for earlier, later in pairwise([0, *times, seconds]))
 
 
 def write_manifest(path, rows):

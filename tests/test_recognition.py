@@ -1,5 +1,5 @@
 import json
-from itertools import groupby, pairwise
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import ssl_asr
 from ssl_asr.decoding.ctc import best_paths
-from ssl_asr.inference.sources import sources_of
 
 
 @given(st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=12), min_size=1, max_size=4), st.integers(0, 3))
@@ -37,21 +36,6 @@ def test_files_arrays_and_lists(trained, precision, tmp_path):
     ]
     with pytest.raises(ssl_asr.UserError, match="too short"):
         model.transcribe(np.zeros(9))
-
-
-def test_a_long_recording_is_cut_in_its_pauses(trained, tmp_path):
-    words = ["abc", "de", "bad", "ace"] * 40
-    soundfile.write(tmp_path / "long.wav", samples := speak("____ ".join(words)), 16000)
-    sources = sources_of([tmp_path / "long.wav"])
-    pieces = list(sources[0].pieces())
-    assert len(pieces) > 3
-    np.testing.assert_allclose(np.concatenate([piece for _, piece in pieces]), samples, atol=1e-4)
-    assert all(np.abs(piece[-1600:]).max() < 0.02 for _, piece in pieces)
-
-    heard = ssl_asr.load(trained).transcribe(tmp_path / "long.wav").words
-    times = [time for word in heard for time in (word.start, word.end)]
-    assert all(earlier <= later for earlier, later in pairwise([0, *times, len(samples) / 16000]))
-    assert times[-1] > len(samples) / 16000 - 1
 
 
 def test_word_times_and_formats(trained, unseen, tmp_path, cli):

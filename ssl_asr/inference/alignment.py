@@ -17,6 +17,7 @@ from ssl_asr.text.alphabet import Alphabet
 from ssl_asr.text.vocabulary import SPACE
 from ssl_asr.text.written import Written
 
+BEYOND_CHANCE = 20  # characters that match
 _MOST_COST = 6.0  # of a frame, in nats: a model that is wrong is often quite sure
 _COST_OF_ANYTHING = 1.2  # for a frame that is no blank
 _BLOCK_FRAMES, _BLOCK_WORDS = 1500, 100
@@ -71,6 +72,9 @@ class Alignment:
     def text(self, numbers: Sequence[int]) -> str:
         return "".join(SPACE * self.written[n].after_space + self.written[n].text for n in numbers).strip()
 
+    def size(self, numbers: Sequence[int]) -> int:
+        return sum(len(self.written[n].text) for n in numbers)
+
     def passages(self, said: bool) -> Iterator[list[int]]:
         groups = groupby(range(len(self.words)), lambda number: self.words[number] is not None)
         return (list(numbers) for is_said, numbers in groups if is_said == said)
@@ -98,7 +102,16 @@ def align_words(costs: Costs, written: Sequence[Written], is_trusted: bool) -> A
             start, stop = (min(costs.seconds, (first + at) * costs.frame_seconds) for at in (frames[0], frames[-1] + 1))
             sure = round(float(np.exp(-worst)), 4) if word.labels else 0.0
             alignment.words[first_word + number] = Word(word.text, round(start, 3), round(stop, 3), sure)
+    if not is_trusted:
+        _drop_chance_matches(alignment)
     return alignment
+
+
+def _drop_chance_matches(alignment: Alignment) -> None:
+    """Unrelated texts share a word or two here and there."""
+    for passage in list(alignment.passages(said=True)):
+        if len(passage) < len(alignment.words) and alignment.size(passage) < BEYOND_CHANCE:
+            alignment.words[passage[0] : passage[-1] + 1] = [None] * len(passage)
 
 
 def _borders(costs: Costs, written: Sequence[Written]) -> Iterator[tuple[int, int]]:

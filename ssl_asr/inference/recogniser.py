@@ -59,9 +59,13 @@ class Recogniser(Transcriber):
         # Compiling takes longer than a short job does in floating point.
         self._seconds_before_compiling = _SHORT_JOB_SECONDS * (precision == "auto" and self._kernels.need_compiling)
         self._computing_in = fastest_float(self.device)
-        if self.precision.startswith("int") and not self._kernels.need_compiling:  # a first frame rounds the weights
-            self._prepare(0.0)
-            self._encode([np.zeros(self.encoder.geometry.window, np.float32)])
+        if self.precision.startswith("int") and not self._kernels.need_compiling:
+            self._warm_up(0.0)
+
+    def _warm_up(self, seconds: float) -> None:
+        """A first frame rounds the weights."""
+        self._prepare(seconds)
+        self._encode([np.zeros(self.encoder.geometry.window, np.float32)])
 
     def guide(self, guidance: Guidance) -> None:
         """Unless a beam was asked for, it also widens the search."""
@@ -94,7 +98,7 @@ class Recogniser(Transcriber):
             raise UserError("this model hears whole utterances; to stream, fine-tune it with --streaming")
         if self.guidance.second or self.search.nbest > 1:
             raise UserError("a stream has one hypothesis, so it takes neither nbest nor a model that only rescores")
-        self._prepare(math.inf)  # nobody wants to wait for a compiler in mid-sentence
+        self._warm_up(math.inf)  # nobody wants to wait for a compiler in mid-sentence
         return Stream(self.model, self._encode, self.search, self.guidance.first, sample_rate)
 
     def transcribe_each(self, sources: Sequence[Source], progress: Progress = float) -> Iterator[Transcript]:

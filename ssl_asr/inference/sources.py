@@ -1,6 +1,5 @@
 """What a user hands to `transcribe`: audio that can be read a span at a time."""
 
-import math
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -115,7 +114,7 @@ def joined(sources: Sequence[Source], pause: float) -> Source:
             if wait >= duration:
                 break
             if (wanted := min(sources[number].seconds - skipped, duration - wait)) > 0.001:
-                room = samples[math.floor(wait * SAMPLE_RATE) :]
+                room = samples[round(wait * SAMPLE_RATE) :]
                 part = sources[number].read(skipped, wanted)[: len(room)]
                 room[: len(part)] = part
         return samples

@@ -111,12 +111,8 @@ class Stream:
         kept_from = self._past.frames * self._geometry.stride - len(self._recent)
 
         def is_silent(word: Word) -> bool:
-            first, last = (
-                max(0, round(time * SAMPLE_RATE) - kept_from)
-                for time in (word.start - _SECONDS_BEFORE_A_WORD, word.end)
-            )
-            return last - first > _SECONDS_BEFORE_A_WORD * SAMPLE_RATE and is_steady(
-                levels_of(self._recent[first:last])
-            )
+            first = max(0, round((word.start - _SECONDS_BEFORE_A_WORD) * SAMPLE_RATE) - kept_from)
+            last = max(round(word.end * SAMPLE_RATE), self._chunk * self._geometry.stride) - kept_from
+            return last > first and is_steady(levels_of(self._recent[first:last]))
 
         return [word for word in words if not is_silent(word)]

@@ -8,7 +8,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from ssl_asr.decoding.hypotheses import Word
-from ssl_asr.inference.alignment import Alignment, Costs
+from ssl_asr.inference.alignment import BEYOND_CHANCE, Alignment, Costs
 from ssl_asr.text.phrases import phrases
 
 _MARGIN, _LONGEST_PAUSE = 0.35, 0.8  # seconds
@@ -66,11 +66,15 @@ def _cuts(alignment: Alignment, sounds: np.ndarray, seconds: float, max_seconds:
                 ]
             )
             after = min([*sounds[later:][:1], *(word.start for word in words[phrase.stop : phrase.stop + 1]), np.inf])
-            first, last = (
-                max(0.0, start - _MARGIN, (before + start) / 2),
-                min(seconds, end + _MARGIN, (end + after) / 2),
-            )
-            yield Cut(passage[phrase.start : phrase.stop], float(first), float(last))
+            numbers = passage[phrase.start : phrase.stop]
+            edges = (numbers[0] - 1, start - before), (numbers[-1] + 1, after - end)
+            # Beside text that nobody said, a word or two may have matched by chance.
+            pauses = [pause for n, pause in edges if 0 <= n < len(alignment.words) and not alignment.words[n]]
+            if pauses and (min(pauses) < _MARGIN or alignment.size(numbers) < BEYOND_CHANCE):
+                continue
+            first = max(0.0, start - _MARGIN, (before + start) / 2)
+            last = min(seconds, end + _MARGIN, (end + after) / 2)
+            yield Cut(numbers, float(first), float(last))
 
 
 def _mismatch(written: str, heard: str) -> _Mismatch:

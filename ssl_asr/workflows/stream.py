@@ -45,6 +45,7 @@ def stream(
     if (format := format.lower()) not in ("txt", "jsonl"):
         raise UserError(f"format: expected txt or jsonl, not {format!r}")
     recogniser, meter = load(model, precision=precision, **options), _Meter()
+    recogniser.stream()  # fails, or gets ready, before anybody speaks
     text = LiveText(out) if out and format == "txt" else None
     try:
         rate, pieces = _pieces_of(audio, sample_rate)
