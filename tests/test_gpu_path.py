@@ -40,6 +40,8 @@ VARIANTS = [
     {"block": {"kind": "conformer", "convolution_norm": "batch"}, "attention": {"kind": "sinusoid"}},
     {"front_end": {"kind": "kaldi"}, "attention": {"kind": "clipped"}},
     {"position": {"kind": "stack"}, "attention": {"kind": "gated"}},
+    {"block": {"kind": "conformer"}, "attention": {"kind": "rotary"}, "streaming": {"chunk": 6, "left": 9}},
+    {"front_end": {"kind": "waveform", "channels": [8] * 7}, "streaming": {"chunk": 6, "left": 9}},
 ]
 
 

@@ -7,7 +7,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import QUICK, SMALL, as_arguments, batch_of, command, read_jsonl, small_encoder
+from helpers import QUICK, SMALL, as_arguments, batch_of, command, read_jsonl, small_encoder, speak
 from test_contracts import HEADS, OBJECTIVES, TEXTS
 from test_gpu_path import VARIANTS
 from test_lm import NETWORK, mumbled, sentences
@@ -117,6 +117,19 @@ def test_each_language_model_learns_and_helps(kind, precision, trained, tmp_path
         for use in ([], ["--lm", lm], ["--rescore", lm])
     )
     assert max(helped) < 0.9 * greedy
+
+
+@in_half_precision
+@pytest.mark.parametrize("head", ["ctc", "transducer"])
+def test_a_model_streams_aligns_and_teaches(head, precision, trained, corpus, unseen, tmp_path):
+    settings = QUICK | {"precision": precision, "lookahead_ms": 240, "optimizer.lr": 5e-3}
+    run = ssl_asr.finetune(
+        corpus, tmp_path / "run", from_=trained, head=head, streaming=True, steps=100, overrides=settings
+    )
+    assert ssl_asr.stream(run, speak("abc de bad"), precision=precision).text == "abc de bad"
+    aligned = ssl_asr.align(run, unseen, precision=precision)
+    assert [one.text for one in aligned] == [row["text"] for row in read_jsonl(unseen)]
+    assert ssl_asr.pseudolabel(run, audio=unseen, out=tmp_path / "labels.jsonl", precision=precision).utterances > 12
 
 
 @in_half_precision

@@ -11,8 +11,7 @@ Levels = NDArray[np.floating]  # in dB, for each hop
 HOP = SAMPLE_RATE // 100
 _HOPS_IN_A_LEVEL = 3
 _STEADY_DB = 4.0
-_DEEPEST_DB = 50.0  # digital silence must not make the room's own noise look like speech
-_PAUSE_SHARE = 0.3  # of the way from the quietest to the loudest
+_FLICKER_DB = 3.0  # of a steady noise, above its quietest
 
 
 def levels_of(samples: Samples) -> Levels:
@@ -28,11 +27,14 @@ def is_steady(levels: Levels) -> bool:
     return bool(levels.max() - np.median(levels) < _STEADY_DB / 2 and np.ptp(levels) < 2 * _STEADY_DB)
 
 
-def quiet_runs(levels: Levels) -> NDArray[np.intp]:
-    """[runs, 2]: starts and ends in samples. A steady sound is one run."""
+def quiet_runs(levels: Levels, share: float, deepest: float = np.inf) -> NDArray[np.intp]:
+    """[runs, 2]: starts and ends in samples. A steady sound is one run.
+
+    Quiet is within that `share` of the way from the quietest to the loudest, which are at most `deepest` dB apart.
+    """
     if is_steady(levels):
         return np.array([[0, len(levels) * HOP]])
     quietest, loudest = np.quantile(levels, [0.03, 0.98])
-    quietest = max(quietest, loudest - _DEEPEST_DB)
-    is_quiet = levels < quietest + _PAUSE_SHARE * (loudest - quietest)
+    span = min(loudest - quietest, deepest)
+    is_quiet = levels < loudest - span + max(share * span, min(_FLICKER_DB, span / 2))
     return HOP * np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)

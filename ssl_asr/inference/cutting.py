@@ -13,6 +13,8 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.inference.sources import Source
 
 _SHORTEST_PAUSE = 0.12 * SAMPLE_RATE  # anything less may be the closure of a consonant
+_SURELY_QUIET, _QUIET = 0.15, 0.3  # shares of the way from the quietest to the loudest
+_DEEPEST_DB = 50.0  # digital silence must not make the room's own noise look like speech
 
 
 class Piece(NamedTuple):
@@ -68,15 +70,16 @@ class Cutting:
 
     def _first_cut(self, samples: Samples, is_last: bool) -> _Cut:
         # A model of single words has heard neither silence around them, nor a pause between two.
-        size, margin = len(samples), round(min(0.4, self.longest_piece / 30) * SAMPLE_RATE)
-        starts, ends = quiet_runs(levels := levels_of(samples)).clip(max=size).T
-        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        size, margin = len(samples), round(min(0.4, self.longest_piece / 40) * SAMPLE_RATE)
+        levels = levels_of(samples)
+        for start, end in quiet_runs(levels, _SURELY_QUIET).clip(max=size).tolist():
             if start == 0 and (end > 2 * margin or end == size):
                 return _Cut(end if is_last and end == size else end - margin, is_pause=True)
-            if start and end - start > max(_SHORTEST_PAUSE, 4 * margin):
+            if start and end - start > max(_SHORTEST_PAUSE, 3.5 * margin):
                 return _Cut(start + margin)
         if is_last:
             return _Cut(size)
+        starts, ends = quiet_runs(levels, _QUIET, _DEEPEST_DB).clip(max=size).T
         middles = (starts + ends) // 2
         lengths = (ends - starts) * (middles > size // 4)
         if lengths.max(initial=0) >= _SHORTEST_PAUSE:

@@ -29,7 +29,8 @@ _SHORT_RUN_SECONDS = 10 * 3600
 _VERY_SHORT_RUN_SECONDS = 4 * 3600
 _LARGE_CORPUS_SECONDS = 20 * 3600  # from which a decoder gets its published size
 _PUBLISHED_DECODERS = {"hybrid": {"layers": 6, "feed_forward": 2048}, "gru": {"width": 1024, "attention_width": 256}}
-_STUDENT_STRENGTH = 0.4  # a student outgrows its teacher by doing in noise what that did in quiet (Park et al. 2020)
+# From which regularisation has its full strength. A student outgrows its teacher under noise (Park et al. 2020).
+_EPOCHS, _STUDENT_EPOCHS = 40, 20
 _WIDE_SPEEDS = [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
 
 
@@ -155,7 +156,7 @@ def run_settings(plan: Plan) -> dict[str, Any]:
     ):  # nothing overfits in its first passes, and regularising them only slows learning down
         return settings
     settings["distortion"] = encoder.usual_distortion
-    return settings | _regularisation(encoder, pretrained, min(1.0, max(epochs / 40, _STUDENT_STRENGTH * taught)))
+    return settings | _regularisation(encoder, pretrained, min(1.0, epochs / (_STUDENT_EPOCHS if taught else _EPOCHS)))
 
 
 def head_settings(plan: Plan, kind: str) -> dict[str, Any]:
@@ -205,7 +206,13 @@ def hurried_settings(encoder: EncoderConfig, plan: Plan, device: str) -> dict[st
     if encoder.is_small or plan.planned >= _VERY_SHORT_RUN_SECONDS:
         return {}
     rate, update = 8e-4 if encoder.layers <= 8 else 4e-4, _update_seconds(24, plan.train_seconds)
-    optimizer = {"matrices": "soap", "lr": rate, "betas": [0.7, 0.98], "warmup": 0.05, "hold": 0.15}
+    optimizer = {
+        "matrices": "soap",
+        "lr": rate if plan.new_head else rate / 2,
+        "betas": [0.7, 0.98],
+        "warmup": 0.05,
+        "hold": 0.15,
+    }
     batch = {"seconds": update, "update_seconds": update} if device == "cpu" else {}
     frozen = 0 if plan.starts_streaming else encoder.layers // 2
     return {"freeze_layers": frozen, "optimizer": optimizer, "head_lr_scale": 5.0, "batch": batch}
