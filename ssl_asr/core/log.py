@@ -54,8 +54,9 @@ def progress_bar(title: str, done: float = 0.0) -> Iterator[Callable[[float, str
         TaskProgressColumn(),
         TextColumn("{task.description}", markup=False),
     )
+    above = sys.stdout.isatty()  # results on the same terminal then scroll above the bar
     started = last_line = time.monotonic()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not live) as bar:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=above, disable=not live) as bar:
         task = bar.add_task("", total=1.0)
 
         def show(share: float, note: str) -> None:

@@ -1,5 +1,6 @@
 """Times for the words of a known text, by a model's CTC layer."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -42,10 +43,8 @@ class Costs:
         first = round(offset / self.frame_seconds)
         log_probs = log_probs.cpu()[: len(self) - first]
         blank = log_probs[:, self._silent].logsumexp(1, keepdim=True)
-        scores, rows = (
-            torch.cat([log_probs.masked_fill(self._silent, -torch.inf), blank], 1),
-            slice(first, first + len(blank)),
-        )
+        scores = torch.cat([log_probs.masked_fill(self._silent, -torch.inf), blank], 1)
+        rows = slice(first, first + len(scores))
         top, self._best[rows] = scores.max(1, keepdim=True).values, scores.argmax(1).numpy()
         self._steps[rows] = ((top - scores).clamp(max=_MOST_COST) * (255 / _MOST_COST)).round().numpy()
 
@@ -83,28 +82,32 @@ class Alignment:
 def align_words(costs: Costs, written: Sequence[Written], is_trusted: bool) -> Alignment:
     """A trusted text gets a time for every word, if it fits at all. Any other, only where it matches the speech."""
     alignment = Alignment(written, [None] * len(written))
-    anything = costs.between(0, 0).shape[1] - 1
-    labels = [word.labels or [anything] for word in written]
-    for (first_word, first), (end_word, end) in pairwise(
-        [(0, 0), *_borders(costs, written), (len(written), len(costs))]
-    ):
-        words, block = labels[first_word:end_word], costs.between(first, end)
-        if len(block) * 2 * sum(map(len, words)) > _MOST_CELLS or (path := force(block, words, not is_trusted)) is None:
-            continue
-        owners, flat = np.repeat(np.arange(len(words)), list(map(len, words))), [one for word in words for one in word]
-        spoken = np.flatnonzero(path >= 0)
-        for number, own in groupby(zip(owners[path[spoken]].tolist(), spoken.tolist(), strict=True), itemgetter(0)):
-            frames = [frame for _, frame in own]
-            worst = max(min(block[at, flat[label]] for at in some) for label, some in groupby(frames, path.__getitem__))
-            word = written[first_word + number]
-            if not word.labels:  # it takes in the silence around it at no cost
-                frames = [at for at in frames if block[at, anything]] or frames
-            start, stop = (min(costs.seconds, (first + at) * costs.frame_seconds) for at in (frames[0], frames[-1] + 1))
-            sure = round(float(np.exp(-worst)), 4) if word.labels else 0.0
-            alignment.words[first_word + number] = Word(word.text, round(start, 3), round(stop, 3), sure)
+    for (first_word, first), (end_word, end) in pairwise(_borders(costs, written)):
+        for number, word in _align_block(costs, written[first_word:end_word], range(first, end), not is_trusted):
+            alignment.words[first_word + number] = word
     if not is_trusted:
         _drop_chance_matches(alignment)
     return alignment
+
+
+def _align_block(costs: Costs, written: Sequence[Written], span: range, may_leave: bool) -> Iterator[tuple[int, Word]]:
+    """The words that are said in those frames, with their numbers."""
+    block = costs.between(span.start, span.stop)
+    anything = block.shape[1] - 1
+    words = [word.labels or [anything] for word in written]
+    labels = [label for word in words for label in word]
+    if 2 * len(labels) * len(block) > _MOST_CELLS or (path := force(block, words, may_leave)) is None:
+        return
+    owners, spoken = np.repeat(np.arange(len(words)), list(map(len, words))), np.flatnonzero(path >= 0)
+    for number, own in groupby(zip(owners[path[spoken]].tolist(), spoken.tolist(), strict=True), itemgetter(0)):
+        frames, sure = [frame for _, frame in own], 0.0
+        if written[number].labels:
+            runs = groupby(frames, path.__getitem__)
+            sure = math.exp(-max(block[list(run), labels[place]].min() for place, run in runs))
+        else:  # it takes in the silence around it at no cost
+            frames = [at for at in frames if block[at, anything]] or frames
+        start, end = (min(costs.seconds, (span.start + at) * costs.frame_seconds) for at in (frames[0], frames[-1] + 1))
+        yield number, Word(written[number].text, round(start, 3), round(end, 3), round(sure, 4))
 
 
 def _drop_chance_matches(alignment: Alignment) -> None:
@@ -117,10 +120,10 @@ def _drop_chance_matches(alignment: Alignment) -> None:
 def _borders(costs: Costs, written: Sequence[Written]) -> Iterator[tuple[int, int]]:
     """Words with their first frames, at which the problem comes apart into small ones."""
     heard, frames = costs.heard()
-    anchors = [
-        (word, int(frames[at])) for word, at in find_anchors([costs.letters(one.labels) for one in written], heard)
-    ]
-    last = 0, 0
-    for anchor, (word, frame) in pairwise([*anchors, (len(written), len(costs))]):
+    spelled, final = [costs.letters(one.labels) for one in written], (len(written), len(costs))
+    anchors = [(word, int(frames[at])) for word, at in find_anchors(spelled, heard)]
+    yield (last := (0, 0))
+    for anchor, (word, frame) in pairwise([*anchors, final]):
         if (word - last[0] > _BLOCK_WORDS or frame - last[1] > _BLOCK_FRAMES) and anchor[1] > last[1]:
             yield (last := anchor)
+    yield final

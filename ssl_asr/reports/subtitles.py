@@ -73,11 +73,11 @@ def _no_wider_than_a_line(word: Word) -> Iterator[Word]:
 
 def _readable(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     def fits(phrase: range) -> bool:
-        if words[phrase[-1]].end - words[phrase[0]].start > _LONGEST_CUE or len(phrase) > _LINE_CELLS:
+        if len(phrase) > _LINE_CELLS:
             return False
         return max(map(cell_len, _lines(words[phrase.start : phrase.stop]))) <= _LINE_CELLS
 
-    return (words[phrase.start : phrase.stop] for phrase in phrases(words, _LONGEST_PAUSE, fits))
+    return (words[phrase.start : phrase.stop] for phrase in phrases(words, _LONGEST_PAUSE, _LONGEST_CUE, fits))
 
 
 def _lines(words: Sequence[Word]) -> list[str]:

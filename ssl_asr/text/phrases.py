@@ -25,12 +25,15 @@ class Timed(Protocol):
     def end(self) -> float: ...
 
 
-def phrases(words: Sequence[Timed], longest_pause: float, fits: Callable[[range], bool]) -> Iterator[range]:
-    """The words' numbers. A phrase ends at a longer pause, and one that does not fit is parted at its best one."""
+def phrases(
+    words: Sequence[Timed], longest_pause: float, longest: float, fits: Callable[[range], bool] = bool
+) -> Iterator[range]:
+    """The words' numbers. A phrase ends at a longer pause, and one that is too long is parted at its best one."""
     pauses = [n for n in range(1, len(words)) if words[n].start - words[n - 1].end > longest_pause]
     waiting = [range(*ends) for ends in zip([0, *pauses], [*pauses, len(words)], strict=True)][::-1]
     while waiting and words:
-        if len(phrase := waiting.pop()) == 1 or fits(phrase):
+        phrase = waiting.pop()
+        if len(phrase) == 1 or (words[phrase[-1]].end - words[phrase[0]].start <= longest and fits(phrase)):
             yield phrase
         else:
             cut = _best_cut(words, phrase)

@@ -117,10 +117,8 @@ def _listen(recogniser: Recogniser, sources: Sequence[Source]) -> Iterator[tuple
 def _aligned(source: Source, transcript: Transcript, costs: Costs, max_seconds: float | None) -> Transcript:
     if transcript.error or not (utterance := source.utterance):
         return transcript.finished()
-    written = written_words(
-        utterance.text or "",
-        costs.alphabet.changed(normaliser=costs.alphabet.normaliser.for_language(utterance.language)),
-    )
+    alphabet = costs.alphabet.changed(normaliser=costs.alphabet.normaliser.for_language(utterance.language))
+    written = written_words(utterance.text or "", alphabet)
     if sum(bool(word.labels) for word in written) * 2 < max(1, len(written)):
         return Transcript(source.id, error=source.describe("has a transcript that this model's alphabet cannot spell"))
     alignment = align_words(costs, written, source.seconds <= _LONGEST_TRUSTED_SECONDS and not max_seconds)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,7 +22,6 @@ from ssl_asr.reports.transcripts import DOCUMENTS, ctm
 
 Line = Callable[[Source, Transcript], str]
 
-_OTHER_NAMES = {"json": "jsonl", "webvtt": "vtt"}
 _LONGEST_NAME_BYTES = 200
 
 
@@ -34,12 +34,9 @@ class Output:
         self.path = Path(out).expanduser() if isinstance(out, str | os.PathLike) else None
         self._stream = None if isinstance(out, str | os.PathLike) else out
         known = {name.lower(): name for name in (*lines, "ctm", *DOCUMENTS)}
-        suggested = known.get(self.path.suffix[1:].lower()) if self.path else None
-        if not (
-            name := known.get(_OTHER_NAMES.get(format.lower(), format.lower()))
-            if format
-            else suggested or next(iter(lines))
-        ):
+        named = known | {"json": "jsonl", "webvtt": "vtt"}
+        suggested = named.get(self.path.suffix[1:].lower()) if self.path else None
+        if not (name := named.get(format.lower()) if format else suggested or next(iter(lines))):
             raise UserError(f"format: expected one of {', '.join(known)}, not {format!r}")
         self.format, self._line = name, lines.get(name)
         require_any([source.error for source in sources])
@@ -88,7 +85,7 @@ class Output:
             elif self.is_folder:
                 yield lambda name, text: write_text(self._file(name), text)
             else:
-                stream = self._stream
+                stream = None if self._stream is sys.stdout else self._stream  # which a progress bar may replace
                 if self.path:
                     partial = stack.enter_context(atomically(self.path))
                     stream = stack.enter_context(partial.open("w", encoding="utf-8", errors="replace"))
@@ -107,11 +104,8 @@ def require_any(errors: Sequence[str | None]) -> None:
 def _recording_names(sources: Sequence[Source]) -> list[str]:
     """For each source, that of its file: its id where it is the whole file. Each is unique, and safe to create."""
     owners = [one.utterance.audio if one.utterance else one.id for one in sources]
-    ids = {
-        owner: one.id
-        for owner, one in zip(owners, sources, strict=True)
-        if not (one.utterance and one.utterance.start is not None)
-    }
+    is_whole = (not one.utterance or one.utterance.start is None for one in sources)
+    ids = dict(compress(zip(owners, (one.id for one in sources), strict=True), is_whole))
     rows = {owner: Row.model_construct(audio=owner, id=ids.get(owner)) for owner in owners}
     names: dict[str, str] = {}
     taken: set[str] = set()
