@@ -13,6 +13,7 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.inference.sources import Source
 
 _SHORTEST_PAUSE = 0.12 * SAMPLE_RATE  # anything less may be the closure of a consonant
+_SENTENCE_PAUSE = 0.8 * SAMPLE_RATE  # a model does best on what it was trained on, which is one sentence
 _SURELY_QUIET, _QUIET = 0.15, 0.3  # shares of the way from the quietest to the loudest
 _DEEPEST_DB = 50.0  # digital silence must not make the room's own noise look like speech
 
@@ -77,11 +78,13 @@ class Cutting:
                 return _Cut(end if is_last and end == size else end - margin, is_pause=True)
             if start and end - start > max(_SHORTEST_PAUSE, 3.5 * margin):
                 return _Cut(start + margin)
-        if is_last:
-            return _Cut(size)
         starts, ends = quiet_runs(levels, _QUIET, _DEEPEST_DB).clip(max=size).T
         middles = (starts + ends) // 2
         lengths = (ends - starts) * (middles > size // 4)
+        if len(sentence_ends := middles[(lengths >= _SENTENCE_PAUSE) & (ends < size)]):
+            return _Cut(int(sentence_ends[0]))
+        if is_last:
+            return _Cut(size)
         if lengths.max(initial=0) >= _SHORTEST_PAUSE:
             return _Cut(int(middles[lengths.argmax()]))
         if self.may_overlap:
