@@ -19,7 +19,8 @@ from work import MODEL, WARM_UP_STEPS
 
 from ssl_asr.audio import files
 from ssl_asr.data.corpus import total_seconds
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.metrics.scores import Reference, score
 from ssl_asr.text.normaliser import Normaliser
 

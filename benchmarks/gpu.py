@@ -21,7 +21,8 @@ from compare import header, row
 
 import ssl_asr
 from ssl_asr.data.corpus import total_seconds
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.nn.device import default_device
 from ssl_asr.training.memory import peak_memory_bytes
 

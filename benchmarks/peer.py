@@ -24,7 +24,8 @@ from work import MODEL, WARM_UP_STEPS, time_recognition
 
 from ssl_asr.audio import files
 from ssl_asr.core.frames import send
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.workers import default_workers
 from ssl_asr.nn.device import HALF_TYPES, autocast, default_device, fastest_float
 from ssl_asr.training.memory import peak_memory_bytes

@@ -17,7 +17,8 @@ from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
 import ssl_asr
 from ssl_asr.audio import files
 from ssl_asr.data.corpus import total_seconds
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 
 
 def espnet_search(head, labels, search):

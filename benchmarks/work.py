@@ -4,7 +4,8 @@ import json
 import sys
 import time
 
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 
 MODEL = "facebook/wav2vec2-base-960h"
 WARM_UP_STEPS = 2

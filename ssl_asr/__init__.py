@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from ssl_asr.workflows.load import load
     from ssl_asr.workflows.pretrain import pretrain
     from ssl_asr.workflows.pseudolabel import pseudolabel
+    from ssl_asr.workflows.publish import publish
+    from ssl_asr.workflows.report import report
+    from ssl_asr.workflows.run import run
     from ssl_asr.workflows.score import score
     from ssl_asr.workflows.segment import segment
     from ssl_asr.workflows.stream import stream
@@ -48,6 +51,9 @@ __all__ = [
     "load",
     "pretrain",
     "pseudolabel",
+    "publish",
+    "report",
+    "run",
     "score",
     "segment",
     "stream",

@@ -11,6 +11,7 @@ import soundfile
 import torch
 from accelerate.state import AcceleratorState
 from helpers import SMALL, read_jsonl, speak, write_corpus, write_manifest
+from hub import Hub
 
 import ssl_asr
 from ssl_asr.checkpoints.locate import locate
@@ -87,6 +88,14 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err)
 
     return call
+
+
+@pytest.fixture
+def hub(tmp_path_factory):
+    """For processes that are given its `environment`."""
+    with Hub(tmp_path_factory.mktemp("hub")) as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -189,7 +189,8 @@ def command(*arguments, processes=1):
 _LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def run(*arguments, processes=1):
-    done = subprocess.run(command(*arguments, processes=processes), capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+def run(*arguments, processes=1, environment=None, code=0):
+    call = command(*arguments, processes=processes)
+    done = subprocess.run(call, capture_output=True, text=True, timeout=300, env=environment)
+    assert done.returncode == code, done.stderr
     return done

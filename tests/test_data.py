@@ -15,7 +15,8 @@ from ssl_asr import UserError
 from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.data import loading
 from ssl_asr.data.corpus import Utterance, total_seconds
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.sampling import Clip, Sampler
 from ssl_asr.data.splits import Reserved, cut_evenly, hold_out, split_off
 from ssl_asr.data.table import Table

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 import ssl_asr
 from ssl_asr.checkpoints.locate import load_model
 from ssl_asr.core.geometry import FrameGeometry
-from ssl_asr.data.reading import read_corpus
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.models.pretraining import Pretraining, effective_rank
 from ssl_asr.training.config import DataConfig
 from ssl_asr.workflows import datasets

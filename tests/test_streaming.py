@@ -185,7 +185,9 @@ def test_a_stream_finds_no_words_in_lasting_silence(streaming):
     recogniser = ssl_asr.load(streaming)
     recogniser.model.ctc.output.bias[1:] += 9
     hiss = np.random.default_rng(0).normal(0, 0.01, 160_000)
-    assert recogniser.model.recognise(recogniser._encode([hiss.astype(np.float32)]), recogniser.search)[0][0][0].labels
+    assert recogniser.model.recognise(recogniser.encode_samples([hiss.astype(np.float32)]), recogniser.search)[0][0][
+        0
+    ].labels
     assert through(recogniser.stream(), hiss, [800]) == []
 
 

@@ -20,7 +20,8 @@ from ssl_asr.core.geometry import FrameGeometry
 from ssl_asr.core.task import UNLABELLED
 from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.loading import Loader
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.table import Table
 from ssl_asr.data.units import UnitStore

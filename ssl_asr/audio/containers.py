@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from ssl_asr.audio.samples import AudioError, Samples, check_rate
+from ssl_asr.core.shards import open_audio
 
 # Plain media only: FFmpeg would otherwise follow a playlist to other files and to the network.
 _FORMATS = "mp3,mov,matroska,ogg,aac,asf,amr,wav,avi,flac,caf,ac3,ape,wv,mpegts,nistsphere"
@@ -17,7 +18,7 @@ _SETTLING_SECONDS = 0.5  # a decoder needs some packets before its output is rig
 @contextmanager
 def _open(path: Path) -> Iterator[tuple[av.container.InputContainer, av.AudioStream]]:
     try:
-        with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": _FORMATS}) as media:
+        with open_audio(path) as file, av.open(file, "r", container_options={"format_whitelist": _FORMATS}) as media:
             if not media.streams.audio or media.streams.audio[0].codec_context is None:
                 raise AudioError("has no audio track")
             check_rate(media.streams.audio[0].codec_context.sample_rate)

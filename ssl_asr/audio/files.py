@@ -7,6 +7,7 @@ import soundfile
 
 from ssl_asr.audio.samples import AudioError, Samples, check_rate, to_mono_16k
 from ssl_asr.core.geometry import SAMPLE_RATE
+from ssl_asr.core.shards import member_of, open_audio
 
 SUFFIXES = {
     ".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".m4b", ".mp4", ".aac", ".webm", ".mka", ".mkv",
@@ -20,15 +21,17 @@ _STREAMED_SIZE = 0x7FFF0000  # a program that writes to a pipe states about this
 
 def _open(path: Path) -> soundfile.SoundFile | None:
     """None where the file is for FFmpeg."""
-    if not path.is_file():
+    if not (member := member_of(path)) and not path.is_file():
         raise AudioError("does not exist" if not path.exists() else "is not a file")
-    if not path.stat().st_size:
+    if not member and not path.stat().st_size:
         raise AudioError("is empty")
     # libsndfile only guesses the length of an MP3 that has no header, and stops reading there.
     if path.suffix.lower() == ".mp3":
         return None
     try:
-        return soundfile.SoundFile(bytes(path))
+        return soundfile.SoundFile(open_audio(path) if member else bytes(path))
+    except OSError as error:
+        raise AudioError(f"cannot be read ({error.strerror or error})") from None
     except (soundfile.LibsndfileError, TypeError):  # TypeError: headerless .raw
         return None
 

@@ -25,6 +25,8 @@ def check_rate(rate: int) -> None:
 def to_mono_16k(samples: Samples, rate: int, channel: int | None = None) -> Samples:
     """[time, channels] at any rate -> [time] at 16 kHz: the mean, or the channel of that number, from 1."""
     check_rate(rate)
+    if channel and channel > samples.shape[1]:
+        raise AudioError(f"has no channel {channel}, but only {samples.shape[1]}")
     return _resample(to_mono(samples[:, channel - 1 : channel] if channel else samples), rate)
 
 

@@ -30,11 +30,16 @@ def no_head(folder: Path) -> UserError:
     return UserError(f"{folder}: this is an encoder with no head, so it cannot transcribe; `finetune --from` it first")
 
 
+def has_head(folder: Path) -> bool:
+    """For one of our own folders."""
+    return parse_json_file(_Ours, folder / DESCRIPTION).vocabulary is not None
+
+
 def read_alphabet(folder: Path, language: str | None = None) -> Alphabet:
     """`language` picks among the alphabets of an MMS checkpoint."""
     if (path := folder / DESCRIPTION).is_file():
         require_known_format(path)
-        if parse_json_file(_Ours, path).vocabulary is None:
+        if not has_head(folder):
             raise no_head(folder)
         return parse_json_file(Alphabet, path)
     if not (folder / _VOCABULARY).exists():

@@ -9,6 +9,7 @@ from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
 
 DESCRIPTION, WEIGHTS = "ssl_asr.json", "model.safetensors"
+OBJECTIVE_WEIGHTS = "model.objective.safetensors"  # in a published folder, where transformers has no place for them
 CONFIG = "config.json"  # transformers' description
 BUNDLED = "lm"  # the folder of a model's own language model
 FORMAT_VERSION = 1
@@ -47,8 +48,13 @@ def language_model_kind(folder: Path) -> str | None:
     return parse_json_file(_Described, path).language_model.get("kind")
 
 
+def model_type(folder: Path) -> str | None:
+    """If it is a checkpoint of transformers."""
+    return str(parse_json_file(_Theirs, folder / CONFIG).model_type) if (folder / CONFIG).is_file() else None
+
+
 def is_whisper(folder: Path) -> bool:
-    return (folder / CONFIG).is_file() and parse_json_file(_Theirs, folder / CONFIG).model_type == "whisper"
+    return model_type(folder) == "whisper"
 
 
 def load_seen(folder: Path) -> Seen:

@@ -11,6 +11,7 @@ from ssl_asr.checkpoints.layout import BUNDLED, CONFIG, DESCRIPTION, language_mo
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.hub import download
+from ssl_asr.core.summary import LADDER
 
 if TYPE_CHECKING:
     from ssl_asr.models.model import Model
@@ -39,8 +40,13 @@ def fetch(name: PathLike, expected: str, more_files: Sequence[str]) -> Path:
     return _download(str(name), more_files)
 
 
+def run_file(folder: Path, name: str) -> Path | None:
+    """In the run that holds this model's folder."""
+    return path if folder.name == "model" and (path := folder.parent / name).is_file() else None
+
+
 def require_finished(path: Path) -> None:
-    if (path / "checkpoints").is_dir():
+    if (path / "checkpoints").is_dir() or (path / LADDER).is_file():
         raise UserError(f"{path}: this run has not finished; repeat its command, with a smaller budget if you like")
 
 
@@ -55,7 +61,9 @@ def load_model(folder: Path, language: str | None = None) -> "Model":
 
 def _download(repo_id: str, more_files: Sequence[str]) -> Path:
     failure = "no such folder, and the hub did not give it"
-    folder = download(repo_id, ["*.json", "model*.safetensors", f"{BUNDLED}/*.safetensors", *more_files], failure)
+    folder = download(
+        repo_id, ["*.json", "README.md", "model*.safetensors", f"{BUNDLED}/*.safetensors", *more_files], failure
+    )
     if not any(folder.glob("model*.safetensors")):
         download(repo_id, ["pytorch_model*.bin"], failure)
     return folder

@@ -1,11 +1,13 @@
-"""Our model folder: `ssl_asr.json`, `model.safetensors`, and `seen.json` after fine-tuning."""
+"""Our model folder: `ssl_asr.json`, `model.safetensors`, and what training has recorded."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from torch import Tensor
 
-from ssl_asr.checkpoints.layout import DESCRIPTION, WEIGHTS, require_known_format
+from ssl_asr.checkpoints.layout import DESCRIPTION, OBJECTIVE_WEIGHTS, WEIGHTS, model_type, require_known_format
+from ssl_asr.checkpoints.transformers_families import FAMILIES
+from ssl_asr.checkpoints.transformers_names import from_transformers
 from ssl_asr.checkpoints.weights import assemble, read_weights, write_weights
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.files import atomically
@@ -25,4 +27,8 @@ def save(model: Model, folder: Path) -> None:
 
 def load(folder: Path) -> Model:
     require_known_format(folder / DESCRIPTION)
-    return assemble(parse_json_file(ModelConfig, folder / DESCRIPTION), read_weights(folder / WEIGHTS), folder)
+    config, weights = parse_json_file(ModelConfig, folder / DESCRIPTION), read_weights(folder / WEIGHTS)
+    if family := FAMILIES.get(model_type(folder) or ""):  # it is published, with its weights under transformers' names
+        weights = from_transformers(weights, config.encoder, f"{family.prefix}.")
+        weights |= read_weights(path) if (path := folder / OBJECTIVE_WEIGHTS).is_file() else {}
+    return assemble(config, weights, folder)

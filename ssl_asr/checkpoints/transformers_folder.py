@@ -79,7 +79,7 @@ def _family_for(encoder: EncoderConfig) -> str:
     return nearest
 
 
-def _require_plain_head(config: ModelConfig) -> None:
+def require_exportable(config: ModelConfig) -> None:
     extras = {
         "this head; train with --head ctc": config.head and config.head.kind != "ctc",
         "streaming; train with --no-streaming": config.encoder.streaming,
@@ -88,20 +88,21 @@ def _require_plain_head(config: ModelConfig) -> None:
     }
     if extra := next((name for name, present in extras.items() if present), None):
         raise UserError(f"this model cannot be exported, because transformers has no place for {extra}")
+    _family_for(config.encoder)
 
 
-def save(model: Model, folder: Path) -> None:
+def save(model: Model, folder: Path) -> dict[str, Tensor]:
+    """Returns the weights that transformers has no place for."""
     config, weights = model.config, model.state_dict()
-    _require_plain_head(config)
+    require_exportable(config)
     family = FAMILIES[name := _family_for(config.encoder)]
     pretrains = family.has_quantiser and isinstance(config.objective, ContrastiveConfig)
     kind = "ForCTC" if config.head else "ForPreTraining" if pretrains else "Model"
-    if config.objective and kind != "ForPreTraining":
-        log.info("transformers has no place for the weights of this model's objective, so they are left out")
-        weights = _without(weights, "objective.")
+    kept = weights if kind == "ForPreTraining" else _without(weights, "objective.")
     prefix = "" if kind == "Model" else f"{family.prefix}."
     with atomically(folder) as partial:
         partial.mkdir()
-        write_weights(to_transformers(weights, config.encoder, prefix), partial / WEIGHTS)
+        write_weights(to_transformers(kept, config.encoder, prefix), partial / WEIGHTS)
         for file, content in transformers_config.describe(config, name, family.class_name + kind).items():
             (partial / file).write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
+    return {name: tensor for name, tensor in weights.items() if name not in kept}

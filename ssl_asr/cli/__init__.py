@@ -14,13 +14,11 @@ from ssl_asr.cli.options import (
     STARTED,
     Alphabet,
     Audio,
-    Data,
     Dev,
     Exclude,
     Json,
     Language,
     Minutes,
-    Model,
     Overrides,
     Precision,
     Recipe,
@@ -31,6 +29,7 @@ from ssl_asr.cli.options import (
     show,
 )
 from ssl_asr.cli.recognition import app as recognition_app
+from ssl_asr.cli.sharing import app as sharing_app
 
 app = typer.Typer(
     help="Self-supervised speech recognition: pretrain, fine-tune, transcribe.",
@@ -41,6 +40,7 @@ app = typer.Typer(
 )
 
 app.add_typer(recognition_app)
+app.add_typer(sharing_app)
 app.add_typer(lm_app, name="lm")
 
 
@@ -56,15 +56,55 @@ def demo(
 
 
 @app.command()
+def run(
+    train: Annotated[list[Path], Option(metavar="DATA", help="Transcribed speech. It may be repeated.")],
+    minutes: Annotated[float, Option(metavar="N", help="Finish within this many minutes of wall clock.")],
+    out: Run,
+    overrides: Overrides = None,
+    audio: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="Untranscribed recordings. It may be repeated.")
+    ] = None,
+    text: Annotated[
+        list[Path] | None, Option("--text", metavar="TEXT", help="For the language model. It may be repeated.")
+    ] = None,
+    dev: Dev = None,
+    test: Annotated[
+        Path | None, Option(metavar="DATA", help="Scored once, at the end, and kept from all training.")
+    ] = None,
+    source: Annotated[
+        str | None, Option("--from", metavar="MODEL|scratch", help="By default XLS-R, a multilingual encoder.")
+    ] = None,
+    pretrain: Annotated[
+        bool | None, Option("--pretrain/--no-pretrain", help="By default, if the time is enough for it to pay.")
+    ] = None,
+    language: Language = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Go from recordings to a model with a report, inside a time budget."""
+    given = overrides or []
+    texts = [*(text or []), *(Path(one) for one in given if text and Path(one).exists())]  # as in --text books/*.txt
+    result = ssl_asr.run(
+        train=train, out=out, minutes=minutes, audio=audio or (), text=texts, dev=dev, test=test, from_=source,
+        pretrain=pretrain, language=language, seed=seed or 0, overrides=[o for o in given if Path(o) not in texts],
+        started=STARTED,
+    )  # fmt: skip
+    show(result, "ladder", as_json)
+
+
+@app.command()
 def inspect(
-    data: Data,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="With several, also what these splits share.")],
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="Rank the transcripts that are likeliest to be wrong.")
+    ] = None,
     language: Language = None,
     alphabet: Alphabet = "",
     quick: Annotated[bool, Option("--quick", help="Do not decode all the audio.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show hours, speakers, the alphabet and every problem."""
-    show(ssl_asr.inspect(data, language=language, alphabet=alphabet, quick=quick), "inspection", as_json)
+    show(ssl_asr.inspect(*data, model=model, language=language, alphabet=alphabet, quick=quick), "inspection", as_json)
 
 
 @app.command()
@@ -169,16 +209,6 @@ def score(
     """Measure WER and CER from files, and compare two systems."""
     result = ssl_asr.score(reference, hypothesis, second, language=language, alphabet=alphabet, verbatim=verbatim)
     show(result, "comparison", as_json)
-
-
-@app.command()
-def export(
-    model: Model,
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
-    to: Annotated[str, Option(metavar="transformers", help="The runtime.")] = "transformers",
-) -> None:
-    """Write a model that another runtime loads."""
-    print(ssl_asr.export(model, out, to=to))
 
 
 def main() -> None:

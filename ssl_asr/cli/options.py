@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 STARTED = time.monotonic()  # --minutes includes importing torch
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or a hub id.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A JSON Lines manifest, a folder of audio or an audio file.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A manifest, table, corpus folder, annotation or hub dataset.")]
 Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders or manifests.")]
 Run = Annotated[Path, Option(metavar="DIR", help="The run folder. The same command again resumes it.")]
 Source = Annotated[

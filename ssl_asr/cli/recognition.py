@@ -41,7 +41,7 @@ def transcribe(
     audio: Audio,
     out: Out = None,
     format: Annotated[
-        str | None, Option(metavar="txt|jsonl|srt|vtt|ctm|textgrid", help="By default as --out suggests, or txt.")
+        str | None, Option(metavar="txt|jsonl|srt|vtt|ctm|textgrid|eaf", help="By default as --out suggests, or txt.")
     ] = None,
     channels: Annotated[bool, Option("--channels", help="Transcribe each channel by itself.")] = False,
     language: Language = None,
@@ -107,7 +107,7 @@ def align(
     text: Annotated[Path | None, Option(metavar="FILE", help="The transcript, where DATA is one recording.")] = None,
     out: Out = None,
     format: Annotated[
-        str | None, Option(metavar="jsonl|ctm|textgrid|srt|vtt|manifest", help="manifest cuts it into utterances.")
+        str | None, Option(metavar="jsonl|ctm|textgrid|eaf|srt|vtt|manifest", help="manifest cuts it into utterances.")
     ] = None,
     max_seconds: Annotated[float, Option(metavar="N", help="The longest utterance of a manifest.")] = 20.0,
     language: Language = None,

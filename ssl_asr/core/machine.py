@@ -7,8 +7,12 @@ def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
 def is_one_of_several() -> bool:
-    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+    return process_count() > 1
 
 
 def memory_bytes() -> int:

@@ -12,6 +12,7 @@ from typing import Self
 
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, writing
+from ssl_asr.core.shards import member_of, real_path
 
 _SECONDS_BETWEEN_COMMITS = 1.0
 
@@ -20,12 +21,13 @@ def key_of(*facts: object) -> bytes:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
 
 
-def file_version(path: PathLike) -> tuple[str, int, int] | None:
+def file_version(path: PathLike) -> tuple[object, ...]:
+    name = real_path(os.fspath(path))
     try:
-        status = os.stat(path)
+        status = os.stat(member.shard if (member := member_of(path)) else path)
     except OSError:
-        return None  # reading it will name the cause
-    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+        return (name,)  # it is on the hub, or reading it will name the cause
+    return name, status.st_size, status.st_mtime_ns
 
 
 class Store:

@@ -1,6 +1,10 @@
 """The results of the commands that fill a folder."""
 
+from typing import Any
+
 from pydantic import BaseModel, computed_field
+
+LADDER = "ladder.json"
 
 
 class Summary(BaseModel):
@@ -108,3 +112,37 @@ class Streaming(BaseModel):
     lookahead: float
     delay: float | None  # the median, from where the model ends a word until that is final; computing included
     delay_95: float | None
+
+
+class Rung(BaseModel):
+    name: str = ""
+    seconds: float = 0.0
+    wer: float | None = None  # on dev
+    cer: float | None = None
+    speed: float = 0.0  # of recognition, in seconds of audio per second
+    kept: bool = False
+    outcome: str = ""
+
+
+class Ladder(BaseModel):
+    """What `run` reports, and writes to `ladder.json`."""
+
+    model: str = ""  # its folder, once the run has finished
+    chosen: str = ""  # the rung that it comes from
+    seconds: float = 0.0
+    rungs: list[Rung] = []
+    runs: list[str] = []  # the folders of its training runs
+    test: dict[str, Any] | None = None
+
+    def __fspath__(self) -> str:
+        """It can stand wherever a MODEL is expected."""
+        return self.model
+
+
+class Publication(BaseModel):
+    """What `publish` reports."""
+
+    url: str | None  # none after a dry run
+    folder: str | None
+    public: bool
+    files: list[str]

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ssl_asr.core.errors import Problem, UserError
+from ssl_asr.core.shards import member_of
 
+NO_TRANSCRIPTS = "no transcripts; give a manifest or table with `audio` and `text`, or audio with text files beside it"
 MODEL_LABELLED = "the text is model-labelled (`labelled_by`); a dev or test set needs transcripts that people made"
 
 
@@ -27,6 +30,8 @@ class Utterance(NamedTuple):
     line: int | None = None
     unchecked: bool = False  # the duration is only the manifest's word, and the file has not been opened
     labelled_by: str | None = None  # the models that wrote the text, if no person did
+    terms: str | None = None  # their licences, and those of the models that they came from
+    channel: int | None = None  # from 1; by default their mean
 
     @property
     def path(self) -> Path:
@@ -42,7 +47,7 @@ class Utterance(NamedTuple):
     def span(self, number: int, start: float, duration: float) -> "Utterance":
         """One of those that it is cut into, with no text. `start` is within the file."""
         name, start, duration = f"{self.id}-{number:04d}", round(start, 3), round(duration, 3)
-        return self._replace(id=name, text=None, labelled_by=None, start=start, duration=duration)
+        return self._replace(id=name, text=None, labelled_by=None, terms=None, start=start, duration=duration)
 
     def problem(self, message: str) -> Problem:
         """`message` continues a sentence about the audio file."""
@@ -72,7 +77,9 @@ def is_among(utterance: Utterance, known: Container[str]) -> bool:
 
 
 def _fingerprint(audio: str, place: object) -> str:
-    facts = os.path.basename(audio), os.path.getsize(audio), place
+    member = member_of(audio)
+    size = [os.path.basename(member.shard), *member.place] if member else os.path.getsize(audio)
+    facts = os.path.basename(audio), size, place
     return hashlib.blake2b(ascii(facts).encode(), digest_size=6).hexdigest()
 
 
@@ -86,10 +93,21 @@ class Corpus:
     name: str
     utterances: list[Utterance] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # one for each entry that is left out
+    set_aside: list[Problem] = field(default_factory=list)  # turns that are rightly annotated, but of no use
+
+    def add(self, other: "Corpus") -> None:
+        self.utterances += other.utterances
+        self.problems += other.problems
+        self.set_aside += other.set_aside
+
+    def with_distinct_ids(self) -> "Corpus":
+        """For one that was put together from several files."""
+        uses, numbered = Counter(one.id for one in self.utterances), enumerate(self.utterances, 1)
+        return replace(self, utterances=[u._replace(id=f"{u.id}-{n}") if uses[u.id] > 1 else u for n, u in numbered])
 
     def without(self, fault: Callable[[Utterance], str | None]) -> "Corpus":
         """Turns each utterance for which `fault` has a message into a problem."""
-        kept = Corpus(self.name, [], list(self.problems))
+        kept = Corpus(self.name, [], list(self.problems), self.set_aside)
         for utterance in self.utterances:
             if message := fault(utterance):
                 kept.problems.append(utterance.problem(message))

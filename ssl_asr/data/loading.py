@@ -98,8 +98,10 @@ class Loader:
             true = measure_one(utterance) if utterance.unchecked and utterance.start is None else utterance
             if not (self._caches or clip.is_whole):
                 first = clip.first / SAMPLE_RATE
-                return files.read(true.path, true.offset + first, min(clip.length / SAMPLE_RATE, true.duration - first))
-            whole = files.read(true.path, true.offset, true.duration)
+                return files.read(
+                    true.path, true.offset + first, min(clip.length / SAMPLE_RATE, true.duration - first), true.channel
+                )
+            whole = files.read(true.path, true.offset, true.duration, true.channel)
             if self._caches and whole.nbytes <= self._cache_room:
                 self._cache[utterance] = whole
                 self._cache_room -= whole.nbytes

@@ -13,7 +13,7 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.data.corpus import Utterance
 from ssl_asr.data.table import Table
 
-_DRAWS_AT_A_TIME = 4096
+_DRAWS_AT_A_TIME, _BLOCKS_AT_A_TIME = 4096, 16
 
 
 class Clip(NamedTuple):
@@ -61,6 +61,19 @@ def fill_batches(clips: Iterator[Clip], seconds: float) -> Iterator[list[Clip]]:
         yield batch
 
 
+def _by_blocks(
+    order: NDArray[np.int32], blocks: NDArray[np.int64], generator: np.random.Generator
+) -> NDArray[np.int32]:
+    """A row costs as much to read as its whole block, so a few blocks at a time are shuffled together."""
+    if not blocks.any():
+        return order
+    distinct, numbers = np.unique(blocks[order], return_inverse=True)
+    turns = generator.permutation(len(distinct)) // _BLOCKS_AT_A_TIME
+    # Plain files are spread over all the turns.
+    each = np.where(blocks[order] == 0, generator.integers(turns.max() + 1, size=len(order)), turns[numbers])
+    return order[np.argsort(each, kind="stable")]
+
+
 @dataclass(frozen=True)
 class Sampler:
     """An endless stream of clips, one shuffled epoch after another."""
@@ -91,6 +104,7 @@ class Sampler:
             # Whole numbers that keep each epoch's length, and that are right on average.
             rounded = np.diff(np.floor(turns + 0.999 * generator.random()), prepend=0).astype(np.int64)
             generator.shuffle(order := np.repeat(np.arange(len(turns), dtype=np.int32), rounded))
+            order = _by_blocks(order, self.utterances.rows["block"], generator)
             for block in range(skip - skip % _DRAWS_AT_A_TIME, len(order), _DRAWS_AT_A_TIME):
                 indices = order[block : block + _DRAWS_AT_A_TIME]
                 draws = np.random.default_rng([self.seed, epoch, 1 + block]).random((len(indices), 2))

@@ -54,7 +54,7 @@ def _blocks(recordings: Iterable[Utterance], memory: Store) -> Iterator[_Block]:
     for number, recording in enumerate(recordings):
         frames, version = math.ceil(recording.duration / FRAME_SECONDS), file_version(recording.audio)
         for first in range(0, frames, _BLOCK_FRAMES):
-            key = key_of(version, recording.offset, recording.duration, first)
+            key = key_of(version, recording.offset, recording.duration, recording.channel, first)
             yield _Block(number, recording, first, min(_BLOCK_FRAMES, frames - first), key, memory.get(key))
 
 
@@ -65,7 +65,7 @@ def _measured(block: _Block) -> _Block:
     start = (block.first - lead) * FRAME_SECONDS
     duration = min((lead + block.frames) * FRAME_SECONDS, recording.duration - start)
     try:
-        samples = files.read(recording.path, recording.offset + start, duration)
+        samples = files.read(recording.path, recording.offset + start, duration, recording.channel)
     except AudioError as error:
         return block._replace(activity=error)
     return block._replace(activity=measure_activity(samples, lead + block.frames)[lead:].tobytes())

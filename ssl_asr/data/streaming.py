@@ -6,11 +6,12 @@ from pathlib import Path
 
 from ssl_asr.core.errors import Problem
 from ssl_asr.core.files import PathLike, read_lines
-from ssl_asr.core.log import log
+from ssl_asr.core.log import list_problems, log
 from ssl_asr.data.checks import accept
 from ssl_asr.data.corpus import Corpus
 from ssl_asr.data.manifest import read_rows, stream_manifest
-from ssl_asr.data.reading import is_audio_file, measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import is_own_manifest, read_corpus
 
 #: From a longer manifest, durations are taken on trust: opening a million files would take many minutes.
 MOST_LINES_CHECKED = 50_000
@@ -18,30 +19,29 @@ _SAMPLE_SPACING, _SAMPLE_SIZE = 128, 500
 _BLOCK = 512  # few enough to be gone before the garbage collector takes them for lasting objects
 
 
-def _is_manifest(path: Path) -> bool:
-    return path.is_file() and not is_audio_file(path)
-
-
-def _is_long_manifest(path: Path) -> bool:
-    return _is_manifest(path) and any(islice(read_lines(path), MOST_LINES_CHECKED, None))
-
-
 def named_languages(data: PathLike) -> set[str]:
-    """Those that a manifest's lines name. Of a long one, the first lines decide."""
-    path = Path(data).expanduser()
-    rows = islice(read_rows(path, []), MOST_LINES_CHECKED) if _is_manifest(path) else ()
-    return {row.language for _, row in rows if row.language}
+    """Those that its entries name. Of a long manifest, the first lines decide."""
+    if not is_own_manifest(data):
+        return {one.language for one in read_corpus(data).utterances if one.language}
+    return {
+        row.language for _, row in islice(read_rows(Path(data).expanduser(), []), MOST_LINES_CHECKED) if row.language
+    }
 
 
-def measured_blocks(data: PathLike, max_bad_share: float) -> Iterator[Corpus]:
+def measured_blocks(data: PathLike, max_bad_share: float, transcribed: bool) -> Iterator[Corpus]:
     """Each block has its own problems. Every utterance has a duration, though it may be `unchecked`."""
-    path = Path(data).expanduser()
-    if not _is_long_manifest(path):
-        yield measured(read_corpus(path))
-        return
-    log.info("%s is long, so only a sample of its files is opened before training", path)
-    problems: list[Problem] = []
-    utterances, sample = stream_manifest(path, problems), []
+    path, problems = Path(data).expanduser(), list[Problem]()
+    if is_own_manifest(path) and any(islice(read_lines(path), MOST_LINES_CHECKED, None)):
+        utterances = stream_manifest(path, problems)
+    else:
+        if (whole := read_corpus(data, transcribed)).set_aside:
+            log.info("%s: these turns are left out:\n%s", data, list_problems(whole.set_aside))
+        if len(whole.utterances) <= MOST_LINES_CHECKED:
+            yield measured(whole)
+            return
+        utterances, problems = (one._replace(unchecked=True) for one in whole.utterances), whole.problems
+    log.info("%s is long, so where it gives durations, only a sample of its files is opened before training", path)
+    sample = []
     while (block := list(islice(utterances, _BLOCK))) or problems:
         stated = [one for one in block if one.duration]
         sample += stated[::_SAMPLE_SPACING]

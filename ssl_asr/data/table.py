@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssl_asr.core.files import writing
+from ssl_asr.core.shards import block_of
 from ssl_asr.data.corpus import Utterance
 
 _COLUMNS = {
@@ -23,6 +24,7 @@ _COLUMNS = {
     "recording": "i8",
     "speaker": "i8",
     "group": "i4",
+    "block": "i8",
 }
 _ROW = np.dtype(list(_COLUMNS.items()))
 NO_SPEAKER = 0
@@ -35,13 +37,13 @@ class _Store:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
-    def write(self, utterances: Iterable[Utterance]) -> Iterator[tuple[int, int, float, float, int, int, int]]:
+    def write(self, utterances: Iterable[Utterance]) -> Iterator[tuple[int, int, float, float, int, int, int, int]]:
         at = 0
         for one in utterances:
             size = self.file.write(marshal.dumps(tuple(one)))
             speaker = NO_SPEAKER if one.speaker is None else hash(one.speaker)
             start = math.nan if one.start is None else one.start
-            yield at, size, start, one.duration, hash(os.path.normpath(one.audio)), speaker, 0
+            yield at, size, start, one.duration, hash(os.path.normpath(one.audio)), speaker, 0, block_of(one.audio)
             at += size
         self.file.flush()
 
@@ -53,7 +55,7 @@ class _Store:
 class Table:
     """`recording` and `speaker` in `rows` are equal where those are; their values differ from process to process.
 
-    `group` numbers the corpora and languages that a run mixes.
+    `group` numbers the corpora and languages that a run mixes. `block` is equal for the rows of a Parquet row group.
     """
 
     rows: NDArray[np.void]

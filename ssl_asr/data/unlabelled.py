@@ -12,6 +12,7 @@ from ssl_asr.audio.pauses import CuttingConfig
 from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import progress_bar
+from ssl_asr.data.address import Address
 from ssl_asr.data.corpus import Utterance, total_seconds
 from ssl_asr.data.manifest import MANIFEST_SUFFIXES, stream_manifest
 from ssl_asr.data.speech import find_speech
@@ -25,7 +26,7 @@ _HELD_OUT_NAME = re.compile(r"(?<![a-z])(dev|test|valid|validation|eval)(?![a-z]
 
 def held_out_nearby(audio: Sequence[PathLike]) -> list[Path]:
     """Manifests that are named as dev or test sets, in or beside what was given, and that were not given themselves."""
-    given = [Path(one).expanduser().resolve() for one in audio]
+    given = [Address.of(one).resolved().path for one in audio]
     folders = {
         folder for path in given for folder in (path, path.parent) if os.access(folder, os.R_OK) and folder.is_dir()
     }

@@ -32,6 +32,11 @@ class Attention(UsesKernels):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         return self._attend(self._project(x, context), None, context)
 
+    def weights(self, x: Tensor, context: Context) -> Tensor:
+        """[queries, keys] of one utterance: the mean over the heads, without any bias for distance."""
+        query, key, _ = self._project(x, context).float().permute(1, 2, 0, 3)
+        return F.softmax(query @ key.mT / self.head_width**0.5, dim=-1).mean(0)
+
     def _attend(self, qkv: Tensor, bias: DistanceBias | None, context: Context) -> Tensor:
         if context.chunks:
             return chunked_attention(qkv, bias, context.chunks, context.rates.attention)
@@ -70,7 +75,7 @@ class RotaryAttention(Attention):
         if self.config.of_inputs:
             turned = self._turn(x.unflatten(1, (1, self.heads, -1)), context).flatten(1)
             both = super()._project(torch.cat([turned, x]), context)
-            return torch.cat([both[: len(x), :2], both[len(x) :, 2:]], dim=1)
+            return torch.cat([both[: x.shape[0], :2], both[x.shape[0] :, 2:]], dim=1)
         queries_and_keys, values = super()._project(x, context).split_with_sizes([2, 1], dim=1)
         return torch.cat([self._turn(queries_and_keys, context), values], dim=1)
 

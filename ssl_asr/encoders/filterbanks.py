@@ -82,5 +82,9 @@ class LogMelFrontEnd(nn.Module):
         config, spectra = self.config, log_mel(waveforms, self.config.bands, pool)
         spectra = distorted(spectra, self.distortion, pool) if self.training else spectra
         frames = spectra_around(spectra, config.geometry, list(map(len, waveforms)), config.kernel)
-        patches = frames.values.unfold(2, _PATCH_BANDS, _PATCH_STEP).transpose(1, 2).flatten(2)
-        return frames.with_values(F.glu(self.patches(patches)).flatten(1))
+        return frames.with_values(self.from_windows(frames.values))
+
+    def from_windows(self, windows: Tensor) -> Tensor:
+        """[frames, kernel, bands] -> [frames, width]"""
+        patches = windows.unfold(2, _PATCH_BANDS, _PATCH_STEP).transpose(1, 2).flatten(2)
+        return F.glu(self.patches(patches)).flatten(1)

@@ -34,36 +34,49 @@ def mel_filters(bands: int, device: torch.device, straight_in_mel: bool = False)
     return torch.tensor(np.stack(triangles, axis=1), dtype=torch.float32, device=device)
 
 
-def _band_powers(windows: Tensor, filters: Tensor) -> Tensor:
-    squares = torch.view_as_real(torch.fft.rfft(windows, _FFT_SIZE)).square_().flatten(1)
-    return squares @ filters.repeat_interleave(2, dim=0)  # which also adds the real and imaginary parts
+def fourier_parts(windows: Tensor) -> Tensor:
+    """[windows, 2 * FFT bins]: each bin's real and imaginary part."""
+    return torch.view_as_real(torch.fft.rfft(windows, _FFT_SIZE)).flatten(1)
+
+
+def band_powers(parts: Tensor, filters: Tensor) -> Tensor:
+    return parts.square_() @ filters.repeat_interleave(2, dim=0)  # which also adds the real and imaginary parts
 
 
 def log_mel(waveforms: Sequence[Tensor], bands: int, pool: Pool = ALONE) -> Frames:
-    """Less each utterance's mean spectrum, and over its spread, which takes the microphone and the level out."""
     signal = Signal(waveforms, SPECTRUM, normalise=True, pool=pool)
     device, spare = signal.samples.device, (0, _FFT_SIZE - SPECTRUM.window)
     with torch.autocast(device.type, enabled=False):
         taper = F.pad(torch.hann_window(SPECTRUM.window, device=device), spare)
         windows = F.pad(signal.samples, spare).unfold(0, _FFT_SIZE, SPECTRUM.stride) * taper
-        # The floor hides what differs between codecs: digital silence, and the bands above a telephone's.
-        spectra = signal.frames(_band_powers(windows, mel_filters(bands, device)).add_(1e-2).log_())
-    packing, centred = spectra.packing, spectra.centred(pool)
+        return levelled(signal.frames(band_powers(fourier_parts(windows), mel_filters(bands, device))), pool)
+
+
+def levelled(powers: Frames, pool: Pool) -> Frames:
+    """Logarithms, less each utterance's mean spectrum and over its spread. That takes the microphone and level out."""
+    # The floor hides what differs between codecs: digital silence, and the bands above a telephone's.
+    packing, centred = powers.packing, powers.with_values(powers.values.add(1e-2).log_()).centred(pool)
     spread = packing.mean(centred.square().mean(1, keepdim=True), pool).add(1e-3).sqrt()
-    return spectra.with_values(centred / spread[packing.owner])
+    return powers.with_values(centred / spread[packing.owner])
 
 
 def kaldi_log_mel(waveforms: Sequence[Tensor], bands: int, pool: Pool = ALONE) -> Frames:
     """Kaldi's `fbank`, with each band of each utterance standardised, as w2v-BERT 2.0 takes it."""
     signal = Signal(waveforms, SPECTRUM, normalise=False, pool=pool)
-    device = signal.samples.device
     # In double precision, since the emphasis leaves the lowest bands far below the rest.
-    windows = (2**15 * signal.samples.double()).unfold(0, SPECTRUM.window, SPECTRUM.stride)
-    windows = windows - windows.mean(1, keepdim=True)
-    emphasised = windows - 0.97 * torch.cat([windows[:, :1], windows[:, :-1]], dim=1)
-    taper = torch.hann_window(SPECTRUM.window, periodic=False, dtype=torch.float64, device=device) ** 0.85
-    powers = _band_powers(emphasised * taper, mel_filters(bands, device, straight_in_mel=True).double())
-    spectra = signal.frames(powers.clamp(min=torch.finfo(torch.float32).eps).log()).standardised(pool)
+    windows = kaldi_shaped(signal.samples.double().unfold(0, SPECTRUM.window, SPECTRUM.stride))
+    filters = mel_filters(bands, windows.device, straight_in_mel=True).double()
+    return kaldi_levelled(signal.frames(band_powers(fourier_parts(windows), filters)), pool)
+
+
+def kaldi_shaped(windows: Tensor) -> Tensor:
+    windows = 2**15 * (windows - windows.mean(1, keepdim=True))
+    taper = torch.hann_window(SPECTRUM.window, periodic=False, dtype=torch.float64, device=windows.device) ** 0.85
+    return (windows - 0.97 * torch.cat([windows[:, :1], windows[:, :-1]], dim=1)) * taper
+
+
+def kaldi_levelled(powers: Frames, pool: Pool) -> Frames:
+    spectra = powers.with_values(powers.values.clamp(min=torch.finfo(torch.float32).eps).log()).standardised(pool)
     return spectra.with_values(spectra.values.float())
 
 

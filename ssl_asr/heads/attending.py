@@ -109,6 +109,10 @@ class AttendingHead(BranchedHead):
         before = targets[..., :-1].clamp(min=0)
         return self.decoder(Given(F.pad(before, (1, 0), value=self.blank), guide.biases(before)), keys), targets
 
+    def attention(self, frames: Frames, labels: Sequence[int]) -> Tensor:
+        """[labels, subsampled frames] of one utterance."""
+        return self._forced(self.remember(frames), [[labels]])[0].attention[0, 0, :-1, 1:]
+
     def search_fault(self, search: Search) -> str | None:
         if self.ctc is None and (search.two_pass or search.ctc_weight):
             return "two_pass and a ctc_weight above 0 need a CTC branch, and this head was trained without one"

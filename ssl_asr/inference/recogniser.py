@@ -65,7 +65,7 @@ class Recogniser(Transcriber):
     def _warm_up(self, seconds: float) -> None:
         """A first frame rounds the weights."""
         self._prepare(seconds)
-        self._encode([np.zeros(self.encoder.geometry.window, np.float32)])
+        self.encode_samples([np.zeros(self.encoder.geometry.window, np.float32)])
 
     def guide(self, guidance: Guidance) -> None:
         """Unless a beam was asked for, it also widens the search."""
@@ -99,7 +99,7 @@ class Recogniser(Transcriber):
         if self.guidance.second or self.search.nbest > 1:
             raise UserError("a stream has one hypothesis, so it takes neither nbest nor a model that only rescores")
         self._warm_up(math.inf)  # nobody wants to wait for a compiler in mid-sentence
-        return Stream(self.model, self._encode, self.search, self.guidance.first, sample_rate)
+        return Stream(self.model, self.encode_samples, self.search, self.guidance.first, sample_rate)
 
     def transcribe_each(self, sources: Sequence[Source], progress: Progress = float) -> Iterator[Transcript]:
         done = 0.0
@@ -123,7 +123,7 @@ class Recogniser(Transcriber):
 
     def _through_stream(self, source: Source, progress: Progress) -> Transcript:
         self._prepare(source.seconds)
-        stream = Stream(self.model, self._encode, self.search, None, SAMPLE_RATE, _CHUNKS_AT_ONCE)
+        stream = Stream(self.model, self.encode_samples, self.search, None, SAMPLE_RATE, _CHUNKS_AT_ONCE)
         transcript = Transcript.of(source)
         try:
             for block in source.blocks():
@@ -145,13 +145,15 @@ class Recogniser(Transcriber):
             yield batch
 
     @torch.inference_mode()
-    def _encode(self, waveforms: Sequence[Samples], past: Past | None = None) -> Frames:
+    def encode_samples(self, waveforms: Sequence[Samples], past: Past | None = None) -> Frames:
         sent = [send(torch.from_numpy(samples), self.device) for samples in waveforms]
         with autocast(self._computing_in, self.device):
             return self.model.read(self.encoder.encode(sent, past))
 
     def _encode_words(self, batch: Sequence[Part]) -> Frames | None:
-        return self._encode([part.piece.samples for part in parts]) if (parts := self._with_words(batch)) else None
+        return (
+            self.encode_samples([part.piece.samples for part in parts]) if (parts := self._with_words(batch)) else None
+        )
 
     def encode_each(self, sources: Sequence[Source]) -> Iterator[tuple[list[Part], Frames | None]]:
         """Batches of pieces that do not overlap. Without frames there are no words: it is silent, or unreadable."""

@@ -18,7 +18,8 @@ from ssl_asr.core.errors import Problem
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import list_problems, log
 from ssl_asr.data.corpus import Utterance
-from ssl_asr.data.reading import measure_each, read_corpus
+from ssl_asr.data.reading import measure_each
+from ssl_asr.data.recognising import read_corpus
 
 Array = NDArray[Any] | Tensor
 
@@ -66,14 +67,14 @@ def utterance_sources(utterances: list[Utterance], channels: bool = False) -> li
         if isinstance(measured, Problem):
             sources.append(_unreadable(given.id, str(measured)))
         else:
-            numbers = range(1, 1 + files.count_channels(measured.path)) if channels else [None]
+            numbers = range(1, 1 + files.count_channels(measured.path)) if channels and not given.channel else [None]
             sources += [measured_source(measured, channel) for channel in numbers]
     return sources
 
 
 def measured_source(utterance: Utterance, channel: int | None = None) -> Source:
     def read(start: float, duration: float) -> Samples:
-        return files.read(utterance.path, utterance.offset + start, duration, channel)
+        return files.read(utterance.path, utterance.offset + start, duration, channel or utterance.channel)
 
     def describe(fault: str) -> str:
         return str(utterance.problem(fault))

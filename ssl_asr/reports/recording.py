@@ -11,6 +11,7 @@ class Recording:
     name: str
     seconds: float = 0.0
     words: dict[int | None, list[Word]] = field(default_factory=dict)  # by channel, in order of time
+    audio: str | None = None
 
     def add(self, transcript: Transcript, offset: float) -> None:
         self.seconds = max(self.seconds, offset + transcript.seconds)

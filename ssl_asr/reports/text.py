@@ -1,13 +1,26 @@
 """Results as plain text for a terminal."""
 
+import re
 import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ssl_asr.core.log import list_problems, spoken_duration
-from ssl_asr.core.summary import Labelling, LanguageSummary, Segmentation, Streaming, Summary, TuningSummary
+from ssl_asr.core.summary import (
+    Labelling,
+    Ladder,
+    LanguageSummary,
+    Publication,
+    Segmentation,
+    Streaming,
+    Summary,
+    TuningSummary,
+)
 from ssl_asr.data.inspection import Inspection
 from ssl_asr.metrics.scores import Comparison, Evaluation, LengthScore, Score
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")  # with which an id could steer a terminal
 
 
 def _table(rows: Mapping[str, str]) -> str:
@@ -96,7 +109,12 @@ def inspection(result: Inspection) -> str:
         "removed": _counts(result.removed),
         "problems": f"{len(result.problems):,}" if result.problems else "none",
     }
-    return "\n".join([_table(rows), *(f"  {problem}" for problem in result.problems)])
+    lines = [*_table(rows).splitlines(), *(f"  {problem}" for problem in result.problems)]
+    lines += ["", "the transcripts that are furthest from what the model hears:"] * bool(result.suspects)
+    for one in result.suspects:
+        place = f"{one.file}:{one.line}" if one.line else one.file
+        lines += [f"  {place}: {one.id}, CER {one.cer:.0f}", f"    text   {one.text}", f"    heard  {one.heard}"]
+    return "\n".join(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], line) for line in lines)
 
 
 def segmentation(result: Segmentation) -> str:
@@ -132,6 +150,32 @@ def streaming(result: Streaming) -> str:
             f"{1000 * result.delay:.0f} ms for the median word, {1000 * result.delay_95:.0f} ms for 95% of them"
         )
     return _table(rows)
+
+
+def ladder(result: Ladder) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.1f}"
+
+    rows = [("rung", "cost", "dev WER", "dev CER", "")]
+    rows += [
+        (one.name, spoken_duration(one.seconds), figure(one.wer), figure(one.cer), one.outcome) for one in result.rungs
+    ]
+    table = "\n".join(
+        f"{name:<26}{cost:>9}{wer:>9}{cer:>9}  {outcome}".rstrip() for name, cost, wer, cer, outcome in rows
+    )
+    test, folder = result.test or {}, Path(result.model).parent
+    rates = {
+        f"{test['split']} {name.upper()}": _rate(test[name], test[f"{name}_interval"])
+        for name in ("wer", "cer")
+        if test
+    }
+    facts = {"model": f"{result.model}, from `{result.chosen}`", "report": str(folder / "report.html")}
+    return f"{table}\n\n{_table(rates | facts | {'time': spoken_duration(result.seconds)})}"
+
+
+def publication(result: Publication) -> str:
+    where = f"{result.url} ({'public' if result.public else 'private'})" if result.url else "no: this was a dry run"
+    return _table({"published": where, "folder": result.folder or "", "files": ", ".join(result.files)})
 
 
 def training(summary: Summary) -> str:

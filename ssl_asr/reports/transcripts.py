@@ -1,15 +1,22 @@
 """Transcripts in the formats that other tools read."""
 
 import json
+import mimetypes
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import quote
 
 from ssl_asr.inference.transcript import Transcript
 from ssl_asr.reports import subtitles
 from ssl_asr.reports.recording import Recording
+from ssl_asr.text.phrases import phrases
+
+_LONGEST_PAUSE, _LONGEST_PHRASE, _MARGIN = 0.6, 12.0, 0.25  # in seconds
+_NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
 def text_line(transcript: Transcript, with_id: bool) -> str:
@@ -57,10 +64,40 @@ def textgrid(recording: Recording) -> str:
         ]
         name = f"words {channel}" if channel else "words"
         grid.addTier(IntervalTier(name, entries, 0, recording.seconds), reportingMode="silence")
-    with tempfile.TemporaryDirectory() as folder:  # praatio writes only to a path
-        grid.save(str(path := Path(folder, "grid")), "long_textgrid", True, reportingMode="silence")
+    return _saved(lambda path: grid.save(path, "long_textgrid", True, reportingMode="silence"))
+
+
+def eaf(recording: Recording) -> str:
+    """ELAN's, for correction: a tier of phrases for each channel, linked to the recording."""
+    from pympi import Eaf
+
+    document = Eaf(author="ssl-asr")
+    document.remove_tier("default")
+    if recording.audio:
+        audio = Path(recording.audio).absolute()
+        document.add_linked_file(audio.as_uri(), f"./{quote(audio.name)}", mimetypes.guess_type(audio)[0] or "unknown")
+    for channel, words in recording.words.items():
+        document.add_tier(tier := f"transcript@channel {channel}" if channel else "transcript")
+        found = [words[phrase.start : phrase.stop] for phrase in phrases(words, _LONGEST_PAUSE, _LONGEST_PHRASE)]
+        gaps = [(before[-1].end + after[0].start) / 2 for before, after in pairwise(found)]
+        for some, (earliest, latest) in zip(found, pairwise([0.0, *gaps, recording.seconds]), strict=False):
+            start, end = max(earliest, some[0].start - _MARGIN), min(latest, some[-1].end + _MARGIN)
+            text = _NOT_XML.sub("", " ".join(word.word for word in some))
+            document.add_annotation(tier, round(1000 * start), max(round(1000 * end), round(1000 * start) + 1), text)
+    return _saved(document.to_file)
+
+
+def _saved(save: Callable[[str], object]) -> str:
+    """These libraries write only to a path."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(str(path := Path(folder, "file")))
         return path.read_text(encoding="utf-8")
 
 
 #: Those that hold one recording in a file, by suffix.
-DOCUMENTS: dict[str, Callable[[Recording], str]] = {"srt": subtitles.srt, "vtt": subtitles.vtt, "TextGrid": textgrid}
+DOCUMENTS: dict[str, Callable[[Recording], str]] = {
+    "srt": subtitles.srt,
+    "vtt": subtitles.vtt,
+    "TextGrid": textgrid,
+    "eaf": eaf,
+}

@@ -66,7 +66,7 @@ class Trainer:
         self.state = State()
         self.resumed_from = self._restore()
         averaging = task.select_by is not None and config.validation.average > 1
-        self.pace = Pace(config, clock, 1 + averaging, leads=accelerator.is_main_process)
+        self.pace = Pace(config, clock, 2 + averaging, leads=accelerator.is_main_process)
         self.state.progress = self.pace.budget.resume(self.state.step, self.state.progress, self.state.seconds)
         self.journal: Journal | None = None
         self._unread: deque[tuple[dict[str, float], Fetching]] = deque()

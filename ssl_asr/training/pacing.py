@@ -56,7 +56,8 @@ class Pace:
         # From one news to the next, so that it includes waiting for a GPU.
         step_seconds, self._told_at = now - max(self._told_at, self.validated_at, self.saved_at), now
         if isinstance(self.budget, TimeBudget):
-            # At the end come a validation and a checkpoint, then perhaps the same for an average, and the model.
+            # At the end come a validation and a checkpoint, then perhaps the same for an average, the model, and
+            # a report, which costs about as much as a validation.
             reserve = self._final_validations * state.validation_seconds + 3 * state.saving_seconds + _EXIT_SECONDS
             self._progress = self.budget.advance(max(self._progress, state.progress), step_seconds, reserve)
             cost = state.validation_seconds + state.saving_seconds

@@ -13,7 +13,7 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import list_problems, log, progress_bar, spoken_duration
 from ssl_asr.data.corpus import Utterance, total_seconds
 from ssl_asr.data.manifest import format_manifest
-from ssl_asr.data.reading import read_corpus
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.inference.alignment import Costs, align_words
 from ssl_asr.inference.recogniser import Recogniser
 from ssl_asr.inference.sources import Source, utterance_sources
@@ -21,7 +21,7 @@ from ssl_asr.inference.transcript import Transcript
 from ssl_asr.inference.utterances import matching_cuts
 from ssl_asr.reports.transcripts import json_line
 from ssl_asr.text.written import written_words
-from ssl_asr.workflows.load import load
+from ssl_asr.workflows.load import load_recogniser
 from ssl_asr.workflows.output import Line, Output
 
 _LONGEST_TRUSTED_SECONDS = 35.0
@@ -55,7 +55,7 @@ def align(
         output.keep_to(output.unwritten())
     elif output.path:
         require_unused(output.path)
-    recogniser = load(model, precision=precision, language=language, lm="none")
+    recogniser = load_recogniser(model, precision, language, lm="none")
     if recogniser.model.ctc is None:
         raise UserError(f"{model}: this model has no CTC layer to align by; it was trained with head.ctc_weight=0")
     longest = max_seconds if output.format == "manifest" else None
@@ -66,7 +66,7 @@ def align(
 
 
 def _with_text(data: PathLike, text: PathLike | None) -> list[Utterance]:
-    corpus = read_corpus(data)
+    corpus = read_corpus(data, transcribed=text is None)
     if text is not None:
         if len(corpus.utterances) > 1:
             raise UserError(f"text: that is for one recording, and {data} holds {len(corpus.utterances)}")
@@ -126,7 +126,9 @@ def _aligned(source: Source, transcript: Transcript, costs: Costs, max_seconds: 
     transcript.unmatched = list(map(alignment.text, alignment.passages(said=False)))
     for number, cut in enumerate(matching_cuts(alignment, costs, max_seconds) if max_seconds else (), 1):
         span = utterance.span(number, utterance.offset + cut.start, cut.end - cut.start)
-        transcript.utterances.append(span._replace(text=alignment.text(cut.words), labelled_by=utterance.labelled_by))
+        transcript.utterances.append(
+            span._replace(text=alignment.text(cut.words), labelled_by=utterance.labelled_by, terms=utterance.terms)
+        )
     return transcript
 
 

@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssl_asr.checkpoints.layout import Seen
+from ssl_asr.checkpoints.lineage import Terms, merged, terms_from_text
 from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.geometry import SAMPLE_RATE, FrameGeometry
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.data.checks import Splitter, accept, length_fault, transcript_fault
-from ssl_asr.data.corpus import Corpus, Utterance, fingerprints, require_human_labels, total_seconds
+from ssl_asr.data.corpus import NO_TRANSCRIPTS, Corpus, Utterance, fingerprints, require_human_labels, total_seconds
 from ssl_asr.data.mixing import Group, mixing_shares, with_taught_share
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.splits import Reserved, cut_evenly, hold_out
 from ssl_asr.data.streaming import measured_blocks
 from ssl_asr.data.table import Table
@@ -40,7 +42,8 @@ class Split:
     digest: str  # of the content, wherever it lies
     shares: NDArray[np.float64]  # of training, for each group of the table
     languages: tuple[str, ...]  # that the training data names
-    is_taught: bool  # some of its transcripts are model-labelled
+    taught_seconds: float  # of training audio that is model-labelled
+    terms: Terms  # of its teachers
 
     def seen(self) -> Seen:
         return Seen(train=fingerprints(self.train), dev=fingerprints(self.dev))
@@ -65,7 +68,8 @@ def untranscribed(
 
     def check(corpus: Corpus) -> Corpus:
         corpus.utterances = [
-            one if one.text is None else one._replace(text=None, labelled_by=None) for one in corpus.utterances
+            one if one.text is None else one._replace(text=None, labelled_by=None, terms=None)
+            for one in corpus.utterances
         ]
         return corpus.without(lambda one: length_fault(one.duration, geometry, min_frames))
 
@@ -117,6 +121,7 @@ class _Reader:
         self.characters: Counter[str] = Counter()
         self._digest = hashlib.sha256()
         self._given_seconds = 0.0
+        self._terms: set[str] = set()
         self._groups: dict[Group, int] = {}
         self._name = ", ".join(train_paths(config))
 
@@ -134,6 +139,7 @@ class _Reader:
             for corpus, path in enumerate(config.train):
                 for given in self._usable(path):
                     yield from (block := self._noted(list(reserved.outside(given, trim))))
+                    self._terms |= {one.terms for one in block if one.terms}
                     kinds = [(one.language, bool(one.labelled_by)) for one in block]
                     numbers = {kind: self._number(Group(corpus, *kind)) for kind in dict.fromkeys(kinds)}
                     groups.extend(map(numbers.__getitem__, kinds))
@@ -154,7 +160,7 @@ class _Reader:
 
     def _usable(self, data: str) -> Iterator[list[Utterance]]:
         problems, good, readable, with_text = [], 0, 0, False
-        for given in measured_blocks(data, self.config.max_bad_share):
+        for given in measured_blocks(data, self.config.max_bad_share, self.needs_text):
             readable += len(given.utterances)
             with_text = with_text or any(one.text is not None for one in given.utterances)
             block = self.check(given)
@@ -163,7 +169,7 @@ class _Reader:
             self._given_seconds += total_seconds(block.utterances)
             yield block.utterances
         if self.needs_text and readable and not with_text:
-            raise UserError(f"{data}: no transcripts; this needs a manifest whose lines have `audio` and `text`")
+            raise UserError(f"{data}: {NO_TRANSCRIPTS}")
         accept(data, good, problems, self.config.max_bad_share)
         self.problems += problems
 
@@ -182,8 +188,9 @@ class _Reader:
         sizes = (f"{spoken_duration(part.seconds)} in {len(part):,} utterances" for part in (train, dev))
         log.info("train: %s; dev: %s, %s", *sizes, how)
         languages = tuple(sorted({group.language for group in self._groups if group.language}))
-        digest, taught = self._digest.hexdigest(), any(group.taught for group in self._groups)
-        return Split(train, dev, self.problems, self.characters, digest, self._shares(train), languages, taught)
+        taught = float(train.seconds_by_group(len(self._groups)) @ [group.taught for group in self._groups])
+        digest, terms = self._digest.hexdigest(), merged(*map(terms_from_text, sorted(self._terms)))
+        return Split(train, dev, self.problems, self.characters, digest, self._shares(train), languages, taught, terms)
 
     def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
         """Only from people's transcripts."""

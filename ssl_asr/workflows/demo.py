@@ -10,12 +10,12 @@ import soundfile
 from ssl_asr.core.files import PathLike, atomically, require_unused
 from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.core.log import log, progress_bar
-from ssl_asr.data.reading import read_corpus
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.synthetic import load_voice, sentences
 from ssl_asr.metrics.scores import Evaluation
 from ssl_asr.workflows.evaluate import evaluate
 from ssl_asr.workflows.finetune import finetune
-from ssl_asr.workflows.load import load
+from ssl_asr.workflows.load import load_recogniser
 from ssl_asr.workflows.pretrain import pretrain
 
 # Shares of the time. The rest is for starting up and scoring.
@@ -52,7 +52,7 @@ def demo(out: PathLike = "runs/demo", *, minutes: float = 4.0) -> Demo:
     )
     log.info("4/4 transcribing unseen sentences")
     shown = read_corpus(test).utterances[:5]
-    heard = load(model).transcribe([one.audio for one in shown])
+    heard = load_recogniser(model, "auto", None).transcribe([one.audio for one in shown])
     return Demo(
         model.model, [(one.text or "", t.text) for one, t in zip(shown, heard, strict=True)], evaluate(model, test)
     )

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Unpack
 
-from ssl_asr.checkpoints.layout import Seen, is_whisper, load_seen
+from ssl_asr.checkpoints.layout import is_whisper, load_seen
 from ssl_asr.checkpoints.locate import locate
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import list_problems, log
-from ssl_asr.data.corpus import Corpus, common_language, is_among, require_human_labels
-from ssl_asr.data.reading import read_corpus
+from ssl_asr.data.corpus import NO_TRANSCRIPTS, Corpus, common_language, is_among, require_human_labels
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.inference.guidance import DecodingOptions
 from ssl_asr.inference.recogniser import Recogniser
 from ssl_asr.inference.sources import Source, utterance_sources
+from ssl_asr.inference.transcriber import Transcriber
 from ssl_asr.inference.whisper import Whisper
 from ssl_asr.metrics.scores import Evaluation, Reference, score
 from ssl_asr.workflows.by_length import scores_by_length
@@ -63,16 +64,13 @@ def evaluate(
         log.warning("these lines are left out:\n%s", list_problems(corpus.problems))
     references = [Reference(one.text or "", one.speaker, one.audio, one.language) for one in corpus.utterances]
     named = [one.language == heard.language for one, heard in zip(references, transcripts, strict=True) if one.language]
-    guidance, seen = recogniser.guidance, load_seen(folder)
-    seen.dev += guidance.tuned_on
-    texts = (one.text for one in references)
-    read_by_lm = (
-        guidance.has_read(texts, recogniser.model.config.alphabet) if isinstance(recogniser, Recogniser) else []
-    )
+    role, why_no_test = role_of(recogniser, folder, sources)
+    if why_no_test:
+        log.warning("%s", why_no_test)
     return Evaluation(
         **dict(score(references, [transcript.text for transcript in transcripts], normaliser)),
         language_accuracy=100 * sum(named) / len(named) if named and recogniser.languages and not language else None,
-        split=_role(sources, seen, read_by_lm),
+        split=role,
         by_length=scores_by_length(recogniser, sources, transcripts, normaliser) if by_length else [],
         audio_seconds=sum(transcript.seconds for transcript in transcripts),
         seconds=seconds,
@@ -90,33 +88,29 @@ def _whisper(
 
 
 def read_transcribed(data: PathLike) -> Corpus:
-    corpus = read_corpus(data)
+    corpus = read_corpus(data, transcribed=True)
     if corpus.problems:
         raise UserError(f"a score needs every line of the manifest:\n{list_problems(corpus.problems)}")
     require_human_labels(corpus.utterances)
     corpus = corpus.without(lambda one: "has no transcript (`text`), so it is not scored" if one.text is None else None)
     if not corpus.utterances:
-        raise UserError(f"{data}: no transcripts; evaluation needs a manifest whose lines have `audio` and `text`")
+        raise UserError(f"{data}: {NO_TRANSCRIPTS}")
     return corpus
 
 
-def _role(sources: list[Source], seen: Seen, read_by_lm: list[bool]) -> Literal["train", "dev", "test"]:
-    if sum(read_by_lm) > _READ_BY_CHANCE * len(sources):
-        log.warning(
-            "the language model's text holds sentences of %d of these %d utterances, so this is no test score; "
-            "`lm train --exclude` keeps them out",
-            sum(read_by_lm),
-            len(sources),
-        )
-        return "train"
-    roles: dict[Literal["train", "dev"], set[str]] = {"train": set(seen.train), "dev": set(seen.dev)}
+def role_of(
+    recogniser: Transcriber, folder: Path, sources: list[Source]
+) -> tuple[Literal["train", "dev", "test"], str]:
+    """What this data was to the model; and unless that is nothing, how."""
+    given, seen, guidance = [one.utterance for one in sources if one.utterance], load_seen(folder), recogniser.guidance
+    these = f"of these {len(sources)} utterances"
+    if isinstance(recogniser, Recogniser):
+        read = sum(guidance.has_read((one.text or "" for one in given), recogniser.model.config.alphabet))
+        if read > _READ_BY_CHANCE * len(sources):
+            cause = f"the language model's text holds sentences of {read} {these}"
+            return "train", f"{cause}, so this is no test score; `lm train --exclude` keeps them out"
+    roles: dict[Literal["train", "dev"], set[str]] = {"train": set(seen.train), "dev": {*seen.dev, *guidance.tuned_on}}
     for role, known in roles.items():
-        if shared := sum(is_among(source.utterance, known) for source in sources if source.utterance):
-            log.warning(
-                "%d of these %d utterances were in the model's %s set, so this is no test score",
-                shared,
-                len(sources),
-                role,
-            )
-            return role
-    return "test"
+        if shared := sum(is_among(one, known) for one in given):
+            return role, f"{shared} {these} were in the model's {role} set, so this is no test score"
+    return "test", ""

@@ -87,7 +87,7 @@ def _choose_plan(
         bool(source),
         not kept,
         starts_streaming,
-        split.is_taught,
+        split.taught_seconds > 0,
         session.planned_audio(encoder),
         seconds,
         update,

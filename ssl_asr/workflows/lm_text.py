@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ssl_asr.checkpoints.locate import run_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import log
@@ -53,7 +54,7 @@ def gather_texts(
     if not paths:
         raise UserError("no text was given")
     reading, held_out = read_text_files(paths, alphabet), read_text_files([dev], alphabet).text if dev else None
-    of_run = [model.parent / "dev.jsonl"] if model.name == "model" and (model.parent / "dev.jsonl").is_file() else []
+    of_run = filter(None, (run_file(model, name) for name in ("dev.jsonl", "test.jsonl")))
     whole, reserved = reading.text, [*of_run, *([dev] if dev else []), *exclude]
     if reserved:
         paragraphs = chain.from_iterable(map(read_paragraphs, text_files(reserved)))

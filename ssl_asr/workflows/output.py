@@ -69,7 +69,9 @@ class Output:
                     put(name, self._line(source, transcript))
                 elif not transcript.error:
                     offset = source.utterance.offset if source.utterance else 0.0
-                    recordings.setdefault(name, Recording(name)).add(transcript, offset)
+                    recordings.setdefault(name, Recording(name, audio=source.utterance and source.utterance.audio)).add(
+                        transcript, offset
+                    )
                 if not waiting[name] and name in recordings:
                     put(name, DOCUMENTS.get(self.format, ctm)(recordings.pop(name)))
             if done:

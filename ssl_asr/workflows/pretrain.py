@@ -16,7 +16,8 @@ from ssl_asr.data.checks import accept
 from ssl_asr.data.corpus import common_language
 from ssl_asr.data.loading import Loader
 from ssl_asr.data.mixing import sample_mixed
-from ssl_asr.data.reading import measured, read_corpus
+from ssl_asr.data.reading import measured
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.splits import cut_evenly, sample_seconds
 from ssl_asr.data.streaming import named_languages
 from ssl_asr.data.table import Table

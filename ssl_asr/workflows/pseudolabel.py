@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_asr.checkpoints.layout import is_whisper, load_seen
-from ssl_asr.checkpoints.locate import locate
+from ssl_asr.checkpoints.lineage import lineage_of, merged, terms_as_text
+from ssl_asr.checkpoints.locate import locate, run_file
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, Paths, each_path, only_once
 from ssl_asr.core.log import list_problems, log, spoken_duration
@@ -14,7 +15,8 @@ from ssl_asr.core.store import Store
 from ssl_asr.core.summary import Labelling
 from ssl_asr.data.corpus import Utterance, common_language, is_among, total_seconds
 from ssl_asr.data.manifest import MANIFEST_SUFFIXES, format_manifest
-from ssl_asr.data.reading import measured, read_corpus, read_recordings
+from ssl_asr.data.reading import measured, read_recordings
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.splits import Reserved
 from ssl_asr.data.unlabelled import cut_for_teachers, held_out_nearby
 from ssl_asr.inference.labels import Filters, Heard, Label, labels_from
@@ -69,7 +71,8 @@ def pseudolabel(
 
     labels, teachers = labels_from(heard, filters), " + ".join(map(_name, models))
     kept = [(span, label) for span, label in zip(spans, labels, strict=True) if not label.dropped_for]
-    on_first_process(lambda: _write(path, kept, teachers))
+    terms = terms_as_text(merged(*(lineage_of(folder).terms for folder in folders)))
+    on_first_process(lambda: _write(path, kept, teachers, terms))
     if faults := list(dict.fromkeys(map(str, [*problems, *damage, *failures]))):
         log.warning("what cannot be read is left out:\n%s", list_problems(faults))
     if not kept:
@@ -88,7 +91,7 @@ def pseudolabel(
 
 def _without_held_out(given: list[Utterance], exclude: list[PathLike], folders: Sequence[Path]) -> list[Utterance]:
     """A teacher's dev set is known by its run folder, and by the fingerprints in its model."""
-    runs = filter(Path.is_file, (folder.parent / "dev.jsonl" for folder in folders if folder.name == "model"))
+    runs = filter(None, (run_file(folder, name) for folder in folders for name in ("dev.jsonl", "test.jsonl")))
     reserved = Reserved(one for data in (*exclude, *runs) for one in measured(read_corpus(data)).utterances)
     dev, whole = {mark for folder in folders for mark in load_seen(folder).dev}, set(given)
     others = (one for one in given if one.duration > _LONGEST_UTTERANCE_SECONDS or not is_among(one, dev))
@@ -135,9 +138,9 @@ def _name(model: PathLike) -> str:
     return os.fspath(model).rstrip("/")
 
 
-def _write(path: Path, kept: Sequence[tuple[Utterance, Label]], teachers: str) -> None:
+def _write(path: Path, kept: Sequence[tuple[Utterance, Label]], teachers: str, terms: str | None) -> None:
     lines = format_manifest(
-        [span._replace(text=label.text, labelled_by=teachers) for span, label in kept],
+        [span._replace(text=label.text, labelled_by=teachers, terms=terms) for span, label in kept],
         confidence=[label.confidence for _, label in kept],
         agreement=[label.agreement for _, label in kept],
     )

@@ -1,21 +1,18 @@
 """Gathering a training command's recipe, options and overrides into one request."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ssl_asr.config.recipes import Overrides, Request, flatten
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.files import PathLike, Paths, each_path
+from ssl_asr.data.address import Address
 from ssl_asr.nn.device import default_device
 
 
 def absolute(path: PathLike | None) -> str | None:
     """So that `config.yaml` works from any folder. A hub id stays as it is."""
-    if path is None:
-        return None
-    local = Path(path).expanduser()
-    return str(local.resolve() if local.exists() else path)
+    return None if path is None else str(Address.of(path).resolved())
 
 
 def _each_absolute(paths: Paths) -> list[str | None]:

@@ -47,4 +47,6 @@ def transcribe_resuming(
 
 def _key(mark: bytes, source: Source) -> bytes | None:
     one = source.utterance
-    return key_of(mark, file_version(one.audio), one.offset, one.duration, source.channel) if one else None
+    return (
+        key_of(mark, file_version(one.audio), one.offset, one.duration, source.channel or one.channel) if one else None
+    )

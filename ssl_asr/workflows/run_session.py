@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ssl_asr.checkpoints.native import write_model
 from ssl_asr.config.recipes import Request, flatten
-from ssl_asr.core.errors import UserError
+from ssl_asr.core.errors import TrainingError, UserError
 from ssl_asr.core.files import PathLike, atomically
 from ssl_asr.core.log import log
 from ssl_asr.core.summary import Summary
@@ -25,9 +25,11 @@ from ssl_asr.training.processes import on_main, start_accelerator
 from ssl_asr.training.run_folder import Identity, RunFolder
 from ssl_asr.training.signals import SAVE, Signals
 from ssl_asr.training.tally import means
+from ssl_asr.workflows.report import report
 from ssl_asr.workflows.sharding import mention_idle_gpus
 
 _DEFAULT_MINUTES = 30
+_REPORTED_SECONDS = 120.0  # of dev; `report` takes more
 _BUDGET = ("steps", "minutes")
 
 
@@ -121,7 +123,17 @@ class RunSession[Config: LoopConfig]:
         """`notes` are more files for the run folder, by name."""
         announce(self.config, task, layers, width, self.accelerator.num_processes, self.device.type)
         on_main(self.accelerator, lambda: self._begin(task, notes()))
-        return Trainer(task, feed, self.config, self.run, self.accelerator, self.clock).train()
+        try:
+            return Trainer(task, feed, self.config, self.run, self.accelerator, self.clock).train()
+        except TrainingError:
+            on_main(self.accelerator, partial(self._report, _REPORTED_SECONDS))  # its curves show what went wrong
+            raise
+
+    def _report(self, seconds: float) -> None:
+        try:
+            report(self.run.path, max_seconds=seconds)
+        except UserError as error:
+            log.warning("the run has no report: %s", error)
 
     def _begin(self, task: Task, notes: Mapping[str, str]) -> None:
         weights = sum(parameter.nbytes for parameter in task.parameters())
@@ -154,6 +166,7 @@ class RunSession[Config: LoopConfig]:
                 **facts,
             )
             self.run.finish(summary)
+            self._report(min(_REPORTED_SECONDS, self.config.validation.max_seconds))
             return summary
 
         return on_main(self.accelerator, save)

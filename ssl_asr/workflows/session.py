@@ -5,11 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from ssl_asr.checkpoints import native
 from ssl_asr.checkpoints.layout import SEEN, Seen
+from ssl_asr.checkpoints.lineage import LINEAGE, Lineage, Stage, lineage_of, merged
 from ssl_asr.checkpoints.locate import load_model, locate
 from ssl_asr.core.errors import UserError
 from ssl_asr.core.log import log
+from ssl_asr.core.machine import usable_cores
 from ssl_asr.core.summary import Summary
 from ssl_asr.core.task import Batch
 from ssl_asr.data.checks import Splitter
@@ -17,6 +22,7 @@ from ssl_asr.data.loading import Loader
 from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.sampling import Sampler
 from ssl_asr.data.splits import sample_seconds
+from ssl_asr.data.table import NO_SPEAKER
 from ssl_asr.encoders.encoder import Encoder
 from ssl_asr.models.model import Model, ModelTask
 from ssl_asr.nn.device import kernels_for
@@ -37,15 +43,19 @@ _COMPILE_FROM_STEPS, _COMPILE_FROM_MINUTES = 2000, 10
 class Session[Config: TrainingConfig](RunSession[Config]):
     """For a run on audio."""
 
+    _inherited = Lineage()
+
     def starting_model(self) -> Model | None:
         """The run's last checkpoint, or else the model of `--from`, if any."""
         if self.resumed:
+            self._inherited = lineage_of(self.last_checkpoint)
             return native.load(self.last_checkpoint)
         if self.config.source is None:
             return None
         started = time.monotonic()
         folder = locate(self.config.source, self.config.language)
         self.clock.add(started - time.monotonic())  # downloads are not on the clock
+        self._inherited = lineage_of(folder)
         return load_model(folder, self.config.language)
 
     def prepare(self, encoder: Encoder) -> Encoder:
@@ -98,15 +108,31 @@ class Session[Config: TrainingConfig](RunSession[Config]):
             if self.device.type == "cuda" and not wants_shards(self.accelerator):
                 self._fit_batches(task, data)
         layers, width = encoder.config.layers, encoder.config.width
-        outcome = self.run_loop(task, data, layers, width, partial(_notes, split))
+        lineage = self._inherited.model_copy(update={"terms": merged(self._inherited.terms, split.terms)})
+        outcome = self.run_loop(task, data, layers, width, partial(_notes, split, lineage))
 
-        def add_seen(folder: Path) -> None:
+        def add_records(folder: Path) -> None:
+            whole = lineage.model_copy(update={"stages": [*lineage.stages, self._stage(split, outcome.state.step)]})
+            (folder / LINEAGE).write_text(whole.model_dump_json(indent=2), encoding="utf-8")
             if seen:
                 (folder / SEEN).write_text(seen().model_dump_json())
 
         problems = [*split.problems, *data.train.problems.values(), *data.dev.problems.values()]
         dev_seconds, left_out = round(data.dev.utterances.seconds, 1), list(map(str, problems))
-        return self.finish(task, outcome, add_seen, layers=layers, dev_seconds=dev_seconds, left_out=left_out)
+        return self.finish(task, outcome, add_records, layers=layers, dev_seconds=dev_seconds, left_out=left_out)
+
+    def _stage(self, split: Split, steps: int) -> Stage:
+        return Stage(
+            command=self.identity.command,
+            audio_seconds=round(split.train.seconds, 1),
+            model_labelled_seconds=round(split.taught_seconds, 1),
+            speakers=len(np.setdiff1d(split.train.rows["speaker"], [NO_SPEAKER])),
+            languages=[self.config.language] if self.config.language else list(split.languages),
+            steps=steps,
+            seconds=round(self.clock.seconds, 1),
+            device=torch.cuda.get_device_name() if self.device.type == "cuda" else f"CPU of {usable_cores()} cores",
+            processes=self.accelerator.num_processes,
+        )
 
     def _fit_batches(self, task: ModelTask, data: SpeechFeed) -> None:
         def heaviest(seconds: float) -> Batch:
@@ -117,8 +143,8 @@ class Session[Config: TrainingConfig](RunSession[Config]):
         self.config = self.config.changed(batch=self.config.batch.changed(seconds=fitting))
 
 
-def _notes(split: Split) -> dict[str, str]:
-    notes = {"dev.jsonl": format_manifest(list(split.dev))}
+def _notes(split: Split, lineage: Lineage) -> dict[str, str]:
+    notes = {"dev.jsonl": format_manifest(list(split.dev)), LINEAGE: lineage.model_dump_json(indent=2)}
     if split.problems:
         notes["left_out.txt"] = "".join(f"{problem}\n" for problem in split.problems)
     return notes

@@ -23,7 +23,7 @@ from ssl_asr.inference.guidance import DecodingOptions
 from ssl_asr.inference.sources import Array, sources_of
 from ssl_asr.inference.stream import Stream, Update
 from ssl_asr.reports.live import LiveText
-from ssl_asr.workflows.load import load
+from ssl_asr.workflows.load import load_recogniser
 
 _PIECE_SAMPLES = SAMPLE_RATE // 50  # in which a file is played
 
@@ -44,7 +44,7 @@ def stream(
     """
     if (format := format.lower()) not in ("txt", "jsonl"):
         raise UserError(f"format: expected txt or jsonl, not {format!r}")
-    recogniser, meter = load(model, precision=precision, **options), _Meter()
+    recogniser, meter = load_recogniser(model, precision, None, **options), _Meter()
     recogniser.stream()  # fails, or gets ready, before anybody speaks
     text = LiveText(out) if out and format == "txt" else None
     try:

@@ -1,0 +1,1 @@
+"""The ways in which corpora and annotation tools pair audio with text."""

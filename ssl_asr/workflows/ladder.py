@@ -1,0 +1,242 @@
+"""The rungs of `run`, and how its time is shared among them."""
+
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ssl_asr.checkpoints.locate import load_model, locate
+from ssl_asr.core.errors import TrainingError, UserError
+from ssl_asr.core.files import atomically, remove, write_text
+from ssl_asr.core.log import spoken_duration
+from ssl_asr.core.machine import process_count
+from ssl_asr.core.summary import Rung, Summary
+from ssl_asr.data.manifest import format_manifest
+from ssl_asr.data.reading import read_recordings
+from ssl_asr.data.splits import Reserved, cut_evenly, sample_seconds
+from ssl_asr.data.table import Table
+from ssl_asr.nn.device import default_device, fastest_float, release_memory
+from ssl_asr.training.budget import forward_speed
+from ssl_asr.workflows import lm_bundle, lm_train, lm_tune
+from ssl_asr.workflows.evaluate import evaluate
+from ssl_asr.workflows.finetune import finetune
+from ssl_asr.workflows.ladder_folder import LadderFolder
+from ssl_asr.workflows.pretrain import pretrain
+from ssl_asr.workflows.pseudolabel import pseudolabel
+from ssl_asr.workflows.report import report
+from ssl_asr.workflows.sharding import on_first_process
+
+# Shares of the time that is left.
+_FOR_TEACHER, _FOR_PRETRAINING, _FOR_LABELLING = 0.22, 0.45, 0.2
+_FOR_CLOSING_UNMEASURED = 0.3  # at most, where the first model is also the last, and nothing has been timed
+_PRETRAINING_PAYS_FROM = 50 * 3600  # seconds of audio that a public encoder would get through
+_FEWEST_UNLABELLED = 0.5  # times the transcribed audio
+_SPAN_SECONDS = 600
+_REPORTED_SECONDS = 180.0
+_STARTING_SECONDS = 2.0  # to load a model
+
+
+class Candidate(NamedTuple):
+    run: str  # the name of its folder
+    lm: str | None
+    rung: Rung
+
+    @property
+    def badness(self) -> float:
+        """Letters tell weak models apart, and those of scripts without spaces."""
+        return (self.rung.wer or 0.0) + (self.rung.cer or 0.0)
+
+
+class Climb:
+    def __init__(self, folder: LadderFolder) -> None:
+        self.folder, self.inputs, self.path = folder, folder.inputs, folder.path
+        self._held_out = [path for path in (folder.dev, folder.test) if path.exists()]
+        self._seconds = {
+            path: sum(one.duration for one in read_recordings([path])[0]) for path in (folder.train, *self._held_out)
+        }
+        self._unlabelled = self._find_unlabelled()
+
+    def to_the_top(self) -> None:
+        folder, encoder = self.folder, self.inputs.encoder
+        teaches = self._unlabelled is not None
+        pretrains = self._decide_on_pretraining()
+        first = folder.seconds_left * (1 - _FOR_PRETRAINING * pretrains)
+        first = _FOR_TEACHER * first if teaches else (first - self._closing_seconds(None)) / (1 + pretrains)
+        best = self._trained("finetune", "finetune", encoder, first, None)
+        if pretrains and folder.rung("pretrain", self._pretrain).kept:
+            again = self._trained(
+                "finetune after pretrain",
+                "finetune-pretrained",
+                str(self.path / "pretrain"),
+                60 * folder.budget("finetune", 0),
+                best,
+            )
+            if again.rung.kept:
+                best, encoder = again, str(self.path / "pretrain")
+        best = self._with_lm("language model", best, best)
+        if teaches and folder.rung("pseudolabel", partial(self._label, best)).kept:
+            seconds = folder.seconds_left - self._closing_seconds(best)
+            student = self._trained("student", "student", encoder, seconds, self._greedy(best), taught=True)
+            best = self._with_lm("student + language model", student, best)
+        self._close(best)
+
+    def _find_unlabelled(self) -> Table | None:
+        if not self.folder.audio.exists():
+            return None
+        transcribed = Reserved(read_recordings([self.folder.train])[0])
+        rest = Table.of(
+            one
+            for one in transcribed.outside(read_recordings([self.folder.audio])[0], trim=True)
+            if one.duration >= 0.3
+        )
+        return (
+            cut_evenly(rest, _SPAN_SECONDS)
+            if rest.seconds >= _FEWEST_UNLABELLED * self._seconds[self.folder.train]
+            else None
+        )
+
+    def _decide_on_pretraining(self) -> bool:
+        """It has not been seen to help a public encoder in a few hours of audio. The decision is stored as a budget."""
+        folder, wanted = self.folder, self.inputs.pretrain
+        if "pretrain" not in folder.ladder.budgets:
+            seconds = _FOR_PRETRAINING * folder.seconds_left
+            if wanted is None and folder.audio.exists():
+                wanted = (
+                    not self.inputs.encoder
+                    or on_first_process(self._encoder_speed) * seconds / 3 >= _PRETRAINING_PAYS_FROM
+                )
+            folder.ladder.budgets["pretrain"] = seconds / 60 * bool(wanted)
+        if not folder.ladder.budgets["pretrain"]:
+            why = (
+                "as asked"
+                if self.inputs.pretrain is False
+                else "too little time for it to pay"
+                if folder.audio.exists()
+                else "no --audio"
+            )
+            folder.rung("pretrain", lambda: Rung(outcome=f"skipped: {why}"))
+        return bool(folder.ladder.budgets["pretrain"])
+
+    def _encoder_speed(self) -> float:
+        encoder, device = load_model(locate(self.inputs.encoder or "")).encoder, default_device()
+        return forward_speed(encoder, fastest_float(device), device) * process_count()
+
+    def _resumed_seconds(self, train: Callable[[], Summary]) -> float:
+        """Trains, and returns the time that an earlier command has spent on that."""
+        started, summary = time.monotonic(), train()
+        release_memory()
+        return on_first_process(lambda: max(0.0, summary.seconds - (time.monotonic() - started)))
+
+    def _shared_options(self) -> dict[str, Any]:
+        return {"language": self.inputs.language, "seed": self.inputs.seed}
+
+    def _pretrain(self) -> Rung:
+        folder, options = self.folder, self._shared_options()
+        minutes = folder.ladder.budgets["pretrain"]
+        try:
+            seconds = self._resumed_seconds(
+                partial(
+                    pretrain,
+                    folder.audio,
+                    self.path / "pretrain",
+                    from_=self.inputs.encoder,
+                    minutes=minutes,
+                    **options,
+                )
+            )
+        except TrainingError as error:
+            return Rung(outcome=f"dropped: {error}")
+        folder.ladder.runs.append("pretrain")
+        return Rung(seconds=seconds, kept=True, outcome="judged by the next rung")
+
+    def _trained(
+        self, name: str, run: str, encoder: str | None, seconds: float, rival: Candidate | None, taught: bool = False
+    ) -> Candidate:
+        def climb() -> Rung:
+            data = [self.folder.train, *[self.path / "labels" / "labels.jsonl"] * taught]
+            options, minutes = self._shared_options(), self.folder.budget(run, seconds)
+            options |= {"from_": encoder, "dev": self.folder.dev, "overrides": self.inputs.overrides}
+            earlier = self._resumed_seconds(partial(finetune, data, self.path / run, minutes=minutes, **options))
+            self.folder.ladder.runs.append(run)
+            return self._judged(run, None, rival).model_copy(update={"seconds": earlier})
+
+        return Candidate(run, None, self.folder.rung(name, climb))
+
+    def _judged(self, run: str, lm: str | None, rival: Candidate | None) -> Rung:
+        result = evaluate(self.path / run, self.folder.dev, lm=self.path / lm if lm else None)
+        rung = Rung(
+            wer=result.wer, cer=result.cer, speed=on_first_process(lambda: result.audio_seconds / result.seconds)
+        )
+        rung.kept = rival is None or Candidate(run, lm, rung).badness < rival.badness
+        change = f": WER {result.wer - (rival.rung.wer or 0):+.1f} against {rival.rung.name}" if rival else ""
+        rung.outcome = ("kept" if rung.kept else "dropped") + change
+        return rung
+
+    def _greedy(self, candidate: Candidate) -> Candidate:
+        names = {"finetune": "finetune", "finetune-pretrained": "finetune after pretrain"}
+        return Candidate(
+            candidate.run, None, next(one for one in self.folder.ladder.rungs if one.name == names[candidate.run])
+        )
+
+    def _with_lm(self, name: str, plain: Candidate, best: Candidate) -> Candidate:
+        """The best of `best`, and of `plain` with and without a language model."""
+        best, lm = min(best, plain, key=lambda one: one.badness), f"lm-{plain.run}"
+
+        def make() -> None:
+            remove(self.path / lm)  # of a command that was stopped
+            model, text = self.path / plain.run, [*map(Path, self.inputs.text), self.folder.train]
+            lm_train.train(text, model, self.path / lm, exclude=self._held_out, language=self.inputs.language)
+            lm_tune.tune(model, self.path / lm, dev=self.folder.dev)
+
+        def climb() -> Rung:
+            try:
+                on_first_process(make)
+            except UserError as error:
+                return Rung(outcome=f"skipped: {str(error).replace(f'{self.path}/', '')}")
+            return self._judged(plain.run, lm, best)
+
+        rung = self.folder.rung(name, climb)
+        return Candidate(plain.run, lm, rung) if rung.kept else best
+
+    def _label(self, teacher: Candidate) -> Rung:
+        """As much as the time allows."""
+        assert self._unlabelled is not None
+        chosen, labels = self.path / "labels" / "unlabelled.jsonl", self.path / "labels" / "labels.jsonl"
+        seconds = _FOR_LABELLING * max(0.0, self.folder.seconds_left) * teacher.rung.speed
+        sample = sample_seconds(self._unlabelled, max(seconds, 60.0))
+        on_first_process(lambda: None if chosen.exists() else write_text(chosen, format_manifest(list(sample))))
+        lm = self.path / teacher.lm if teacher.lm else None
+        result = pseudolabel(self.path / teacher.run, audio=chosen, out=labels, lm=lm, language=self.inputs.language)
+        kept, given = map(spoken_duration, (result.kept_seconds, self._unlabelled.seconds))
+        return Rung(kept=result.utterances > 0, outcome=f"{kept} of {given} model-labelled")
+
+    def _closing_seconds(self, best: Candidate | None) -> float:
+        """For all that follows the last training: scoring, a language model, the test and the report."""
+        if best is None:
+            held_out = sum(self._seconds[path] for path in self._held_out)
+            return min(_FOR_CLOSING_UNMEASURED * self.folder.seconds_left, 60 + held_out / 2)
+        rungs, dev = {one.name: one for one in self.folder.ladder.rungs}, self._seconds[self.folder.dev]
+        heard = dev + self._seconds.get(self.folder.test, 0.0) + 3 * min(dev, _REPORTED_SECONDS)
+        return 1.25 * (rungs["language model"].seconds + heard / best.rung.speed + 6 * _STARTING_SECONDS)
+
+    def _close(self, best: Candidate) -> None:
+        folder, model = self.folder, self.path / "model"
+
+        def put_together() -> None:
+            remove(model)
+            if best.lm:
+                lm_bundle.bundle(self.path / best.run, self.path / best.lm, out=model)
+            else:
+                with atomically(model) as partial_model:
+                    shutil.copytree(self.path / best.run / "model", partial_model)
+
+        on_first_process(put_together)
+        if folder.test.exists():
+            result = evaluate(model, folder.test)
+            folder.ladder.test = result.model_dump(include={"wer", "cer", "wer_interval", "cer_interval", "split"})
+        folder.ladder.chosen = best.rung.name
+        on_first_process(partial(report, self.path, max_seconds=_REPORTED_SECONDS))
+        folder.ladder.model, folder.ladder.seconds = str(model), on_first_process(lambda: folder.clock.seconds)
+        folder.save()
