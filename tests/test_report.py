@@ -35,9 +35,11 @@ def test_runs_side_by_side_with_text_that_stays_text(browser, trained, corpus, u
     assert cli("report", tmp_path / "<b>young", trained, "--data", data, "--out", tmp_path / "both.html").code == 0
     page = opened(browser, tmp_path / "both.html")
     text = page.inner_text("body")
-    assert all(
-        words in text for words in ("<b>young", MARKUP, "=SUM(A1)", "**b**", "<i>ana", "really better", "test data")
-    )
+    assert not [
+        words
+        for words in ("<b>young", MARKUP, "=SUM(A1)", "**b**", "<i>ana", "(p = ", "test data")
+        if words not in text
+    ]
     assert page.locator("script, b, i, img[src=x]").count() == 0
     assert f"{ssl_asr.evaluate(tmp_path / '<b>young', data).wer:.1f}" in text
     assert page.locator("svg").first.locator("polyline").count() == 2

@@ -12,13 +12,15 @@ from ssl_asr.encoders.spectra import log_mel
 from ssl_asr.heads.attending import AttendingHead
 from ssl_asr.inference.recogniser import Recogniser
 
+_NEAR_SECONDS = 0.2  # further off, the same letter of another word would show
+
 
 class Insides(NamedTuple):
     """Each picture has time from left to right."""
 
     words: list[Word]
     spectra: Tensor
-    alignment: Tensor | None  # [labels heard, frames]: CTC's probability of each
+    alignment: Tensor | None  # [labels heard, frames]: CTC's probability of each, near its own time
     self_attention: Tensor | None  # [queries, keys], in the middle block, over all its heads
     decoder_attention: Tensor | None  # [labels heard, frames]
 
@@ -36,10 +38,12 @@ def look_inside(recogniser: Recogniser, samples: Samples) -> Insides:
         frames = recogniser.encode_samples([samples])
     best = recogniser.search_frames(frames, several=False)[0].hypotheses[0]
     labels, frames = best.labels, frames.with_values(frames.values.float())
+    starts = torch.tensor([one.start for one in best.emissions])[:, None]
+    near = (torch.arange(len(frames.values)) - starts).abs() <= config.frames_in(_NEAR_SECONDS)
     return Insides(
         model.words(best),
         log_mel([torch.from_numpy(samples)], 64).values.T.flip(0),
-        recogniser.label_scores(frames).values.exp()[:, labels].T if model.ctc and labels else None,
+        recogniser.label_scores(frames).values.exp()[:, labels].T.cpu() * near if model.ctc and labels else None,
         seen[0] if seen else None,
         model.head.attention(frames, labels) if isinstance(model.head, AttendingHead) and labels else None,
     )

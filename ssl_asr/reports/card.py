@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jinja2
+from huggingface_hub import CardData
 
 from ssl_asr.checkpoints.lineage import UNKNOWN, Lineage, is_non_commercial
-from ssl_asr.config.recipes import SHIPPED, to_yaml
+from ssl_asr.config.recipes import SHIPPED
 from ssl_asr.core.log import spoken_duration
 from ssl_asr.metrics.scores import Evaluation
 from ssl_asr.models.model import ModelConfig
@@ -44,7 +45,8 @@ class Card:
         )
         templates.filters |= {"duration": spoken_duration, "code": _Markdown}
         templates.tests |= {"non_commercial": is_non_commercial, "unknown": lambda licence: UNKNOWN in licence}
-        return f"---\n{to_yaml(self._metadata())}---\n\n{templates.get_template('template.md').render(vars(self))}"
+        header = CardData(**self._metadata()).to_yaml()  # as YAML 1.1, which would read a bare `no` as false
+        return f"---\n{header}\n---\n\n{templates.get_template('template.md').render(vars(self))}"
 
     def _metadata(self) -> dict[str, Any]:
         metadata = {

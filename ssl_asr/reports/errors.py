@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
@@ -27,8 +28,9 @@ class Heard(NamedTuple):
     def differences(self) -> list[tuple[str, str]]:
         """Aligned stretches: what was said, and what was heard."""
         said, heard = self.said.split(), self.text.split()
-        blocks = Levenshtein.opcodes(said, heard)
-        return [(" ".join(said[b.src_start : b.src_end]), " ".join(heard[b.dest_start : b.dest_end])) for b in blocks]
+        runs = (list(some) for _, some in groupby(Levenshtein.opcodes(said, heard), lambda one: one.tag == "equal"))
+        ends = ((slice(run[0].src_start, run[-1].src_end), slice(run[0].dest_start, run[-1].dest_end)) for run in runs)
+        return [(" ".join(said[ours]), " ".join(heard[theirs])) for ours, theirs in ends]
 
 
 class Group(NamedTuple):

@@ -66,7 +66,7 @@ def evaluate(
     named = [one.language == heard.language for one, heard in zip(references, transcripts, strict=True) if one.language]
     role, why_no_test = role_of(recogniser, folder, sources)
     if why_no_test:
-        log.warning("%s", why_no_test)
+        (log.warning if role == "train" else log.info)("%s", why_no_test)
     return Evaluation(
         **dict(score(references, [transcript.text for transcript in transcripts], normaliser)),
         language_accuracy=100 * sum(named) / len(named) if named and recogniser.languages and not language else None,

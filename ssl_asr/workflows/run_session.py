@@ -29,7 +29,7 @@ from ssl_asr.workflows.report import report
 from ssl_asr.workflows.sharding import mention_idle_gpus
 
 _DEFAULT_MINUTES = 30
-_REPORTED_SECONDS = 120.0  # of dev; `report` takes more
+_REPORTED_SECONDS = 60.0  # of dev; `report` takes more
 _BUDGET = ("steps", "minutes")
 
 

@@ -70,7 +70,9 @@ class Columns:
         values = {ours: value for ours, value in given if value is not None and (ours == "text" or str(value).strip())}
         values |= {ours: _seconds(values[ours], ours) * unit for ours, unit in self._units.items() if ours in values}
         if (end := values.pop("end", None)) is not None:
-            if end <= values.setdefault("start", 0.0):
+            if "start" not in values:
+                raise ValueError("has an end, but no start")
+            if end <= values["start"]:
                 raise ValueError(f"ends at {end:g} s, which is not after its start at {values['start']:g} s")
             values["duration"] = round(end - values["start"], 6)
         return values

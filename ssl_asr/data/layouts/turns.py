@@ -82,7 +82,7 @@ def _channels(turns: Sequence[Turn], audio: Path) -> dict[str | None, int]:
     with suppress(AudioError):  # it is reported with the utterances
         numbers = range(1, 1 + files.count_channels(audio))
         for speaker, spans in solos.items() if len(numbers) > 1 < len(solos) else ():
-            best = sorted(spans)[:_TURNS_MEASURED]
+            best = ([span for span in spans if not span[0]] or sorted(spans))[:_TURNS_MEASURED]
             powers = [sum(float(files.read(audio, at, long, n).var()) for _, at, long in best) for n in numbers]
             *_, second, first = np.argsort(powers)
             if powers[first] > powers[second] * 10 ** (_OWN_CHANNEL_DB / 10):
