@@ -91,6 +91,12 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
+def no_report(monkeypatch):
+    """For tests that count what training computes."""
+    monkeypatch.setattr("ssl_asr.workflows.run_session.report", lambda *_, **__: None)
+
+
+@pytest.fixture
 def hub(tmp_path_factory):
     """For processes that are given its `environment`."""
     with Hub(tmp_path_factory.mktemp("hub")) as server:

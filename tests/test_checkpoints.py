@@ -161,7 +161,7 @@ def test_a_checkpoint_with_its_head_removed_is_an_encoder(folder):
     edit_weights(folder, lambda weights: {name: w for name, w in weights.items() if "lm_head" not in name})
     assert load_model(folder).head is None
     with pytest.raises(UserError, match="no head"):
-        ssl_asr.load(folder)
+        ssl_asr.load(folder).transcribe("speech.wav")
 
 
 def test_a_model_folder_is_self_contained_and_private(trained, corpus, tmp_path):

@@ -59,7 +59,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(save, tmp_path):
         ('{"audio": "a.wav"}\n{"audio": "é.wav"}'.encode("latin-1"), r"data.jsonl:2: .*UTF-8"),
         ('{"audio": "a.wav"}'.encode("utf-16"), "UTF-8"),
         (b'[\n{"audio": "a.wav"}\n]', "JSON array"),
-        (b'{"audio": "a.wav", "offset": 3}', "data.jsonl:1: has `offset` but no `start`"),
+        (b'{"audio": "a.wav", "end": 3}', "data.jsonl:1: has an end, but no start"),
         (b'{"audio": "a.wav", "duration": -1}', "data.jsonl:1: duration"),
         (b'{"audio": ' + b"[" * 100_000, "data.jsonl:1: not valid JSON"),
         (b"x" * 10_000_001, "data.jsonl:1: the line is longer"),

@@ -68,7 +68,7 @@ def test_a_run_that_is_still_all_blanks_says_so(trained, corpus, tmp_path, capsy
     assert "still gives only blanks" in capsys.readouterr().err
 
 
-def test_frozen_parts_stay_and_their_features_are_computed_once(corpus, tmp_path, monkeypatch):
+def test_frozen_parts_stay_and_their_features_are_computed_once(corpus, tmp_path, monkeypatch, no_report):
     source, seen = save_with_processor(transformers_model("Wav2Vec2Model"), tmp_path / "source"), []
     forward = WaveformFrontEnd.forward
     monkeypatch.setattr(WaveformFrontEnd, "forward", lambda self, waves: seen.extend(waves) or forward(self, waves))
@@ -82,7 +82,9 @@ def test_frozen_parts_stay_and_their_features_are_computed_once(corpus, tmp_path
 
 
 @pytest.mark.parametrize("architecture", [{}, LARGE])
-def test_frozen_layers_run_once_for_each_clip_and_training_is_the_same(architecture, corpus, tmp_path, monkeypatch):
+def test_frozen_layers_run_once_for_each_clip_and_training_is_the_same(
+    architecture, corpus, tmp_path, monkeypatch, no_report
+):
     source, calls = save_with_processor(transformers_model("Wav2Vec2Model", **architecture), tmp_path / "source"), []
     forward = Encoder.forward
     monkeypatch.setattr(Encoder, "forward", lambda *given, **named: calls.append(1) or forward(*given, **named))
@@ -134,7 +136,7 @@ def test_the_normaliser_travels_with_the_model(corpus, tmp_path):
 
 
 def test_a_long_run_gets_the_published_settings_and_a_short_one_no_regularisation():
-    facts = {"pretrained": True, "new_head": True, "train_seconds": 3600}
+    facts = {"pretrained": True, "new_head": True, "starts_streaming": False, "taught": False, "train_seconds": 3600}
     long = run_settings(Plan(EncoderConfig(), planned=13_000 * 1600, update=1600, **facts))
     short = run_settings(Plan(EncoderConfig(), planned=3000, update=14, **facts))
     assert (long["optimizer.lr"], long["augment"]["time_prob"], long["keep_layers"]) == (5e-5, 0.65, "all")

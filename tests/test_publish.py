@@ -64,6 +64,7 @@ def test_a_model_goes_up_in_one_commit_and_loads_by_its_id(wav2vec2, corpus, uns
     assert not [secret for secret in secrets if secret.encode() in published]
 
     ours, theirs = run_snippets(hub, "me/asr", tmp_path)
+    theirs = re.sub(r"<\d>", "", theirs)  # a random head also writes the special tokens
     assert ours == theirs == ssl_asr.load(wav2vec2, lm="none").transcribe(speak("abc de")).text
     card = ModelCard(hub.files["me/asr"]["README.md"].decode()).data
     assert (card.language, card.license, card.base_model) == (["no"], "mit", "them/base")

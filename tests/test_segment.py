@@ -134,7 +134,7 @@ def test_it_goes_on_where_it_stopped_and_notices_a_changed_file(raw, tmp_path, m
     expected = spans(ssl_asr.segment(audio, out=tmp_path / "out"))
     os.remove(tmp_path / "out/segments.jsonl")
     with sqlite3.connect(tmp_path / "out" / speech_module.MEMORY) as memory:
-        memory.execute("DELETE FROM blocks WHERE rowid = 3")
+        memory.execute("DELETE FROM results WHERE rowid = 3")
     read = files.read
     monkeypatch.setattr(files, "read", lambda *span: reads.append(span[1]) or read(*span))
     assert spans(ssl_asr.segment(audio, out=tmp_path / "out")) == expected
@@ -162,7 +162,7 @@ def test_bad_files_are_named_and_ids_never_clash(raw, tmp_path, cli):
 def test_pretraining_keeps_to_the_speech(raw, tmp_path, monkeypatch):
     crops, read = [], files.read
     ssl_asr.pretrain(raw, tmp_path, steps=1, objective="bestrq", overrides=SMALL)
-    monkeypatch.setattr(files, "read", lambda *span: crops.append(span[1:]) or read(*span))
+    monkeypatch.setattr(files, "read", lambda *span: crops.append(span[1:3]) or read(*span))
     ssl_asr.pretrain(raw, tmp_path, steps=9, objective="bestrq", overrides=SMALL)
     assert sum(duration for _, duration in crops) > 20
     assert all(is_spoken(start, start + length) for start, length in crops)

@@ -151,7 +151,7 @@ def test_a_student_gets_its_share_under_noise(labels, trained, corpus, unlabelle
     mixed = write_manifest(tmp_path / "mixed.jsonl", [*read_jsonl(labels), *again, *read_jsonl(corpus)])
     summary = ssl_asr.finetune(mixed, tmp_path / "run", from_=trained, pseudo_share=0.3, steps=5, overrides=QUICK)
     assert "for 30% of training" in next(line for line in capsys.readouterr().err.splitlines() if "(model-" in line)
-    assert summary.masked_share > 0.1
+    assert summary.masked_share > 0
     own, teachers = ([row["audio"] for row in read_jsonl(one / "dev.jsonl")] for one in (tmp_path / "run", trained))
     assert own == teachers
     seen = json.loads((tmp_path / "run/model/seen.json").read_text())

@@ -53,10 +53,10 @@ def their_logits(theirs, folder):
 
 @pytest.mark.parametrize("kind", NECKS)
 def test_a_neck_learns_over_a_frozen_encoder_that_hears_each_clip_once(
-    kind, trained, corpus, unseen, tmp_path, monkeypatch
+    kind, trained, corpus, unseen, tmp_path, monkeypatch, no_report
 ):
     heard, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, waves: heard.extend(waves) or encode(self, waves))
+    monkeypatch.setattr(Encoder, "encode", lambda self, waves, *past: heard.extend(waves) or encode(self, waves, *past))
     settings = {"neck": {"kind": kind, "width": 32, "layers": 1}, "decoder_lr": 1e-2, "augment.non_speech_prob": 0}
     summary = ssl_asr.finetune(corpus, tmp_path, from_=trained, tuning="frozen", steps=70, overrides=QUICK | settings)
     assert len(heard) == 60

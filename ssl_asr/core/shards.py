@@ -47,7 +47,7 @@ def block_of(path: str) -> int:
     """Equal, and not 0, for members that can only be read together."""
     member = member_of(path)
     return (
-        1 + zlib.crc32(ascii((member.shard, member.place[:2])).encode()) if member and member.kind == "parquet" else 0
+        1 | zlib.crc32(ascii((member.shard, member.place[:2])).encode()) if member and member.kind == "parquet" else 0
     )
 
 

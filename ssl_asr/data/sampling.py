@@ -62,7 +62,7 @@ def fill_batches(clips: Iterator[Clip], seconds: float) -> Iterator[list[Clip]]:
 
 
 def _by_blocks(
-    order: NDArray[np.int32], blocks: NDArray[np.int64], generator: np.random.Generator
+    order: NDArray[np.int32], blocks: NDArray[np.uint32], generator: np.random.Generator
 ) -> NDArray[np.int32]:
     """A row costs as much to read as its whole block, so a few blocks at a time are shuffled together."""
     if not blocks.any():

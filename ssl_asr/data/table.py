@@ -24,7 +24,7 @@ _COLUMNS = {
     "recording": "i8",
     "speaker": "i8",
     "group": "i4",
-    "block": "i8",
+    "block": "u4",
 }
 _ROW = np.dtype(list(_COLUMNS.items()))
 NO_SPEAKER = 0

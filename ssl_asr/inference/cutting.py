@@ -14,6 +14,7 @@ from ssl_asr.inference.sources import Source
 
 _SHORTEST_PAUSE = 0.12 * SAMPLE_RATE  # anything less may be the closure of a consonant
 _SENTENCE_PAUSE = 0.8 * SAMPLE_RATE  # a model does best on what it was trained on, which is one sentence
+_LONG_QUIET = 2 * SAMPLE_RATE
 _SURELY_QUIET, _QUIET = 0.15, 0.3  # shares of the way from the quietest to the loudest
 _DEEPEST_DB = 50.0  # digital silence must not make the room's own noise look like speech
 
@@ -73,12 +74,19 @@ class Cutting:
         # A model of single words has heard neither silence around them, nor a pause between two.
         size, margin = len(samples), round(min(0.4, self.longest_piece / 40) * SAMPLE_RATE)
         levels = levels_of(samples)
-        for start, end in quiet_runs(levels, _SURELY_QUIET).clip(max=size).tolist():
-            if start == 0 and (end > 2 * margin or end == size):
-                return _Cut(end if is_last and end == size else end - margin, is_pause=True)
-            if start and end - start > max(_SHORTEST_PAUSE, 3.5 * margin):
-                return _Cut(start + margin)
-        starts, ends = quiet_runs(levels, _QUIET, _DEEPEST_DB).clip(max=size).T
+        pauses, quiet = (
+            quiet_runs(levels, *depth).clip(max=size) for depth in ([_SURELY_QUIET], [_QUIET, _DEEPEST_DB])
+        )
+        if len(pauses) and pauses[0, 0] == 0 and ((end := int(pauses[0, 1])) > 2 * margin or end == size):
+            return _Cut(end if is_last and end == size else end - margin, is_pause=True)
+        # What is quiet for long may also be a faint voice, which is heard better without the loud one.
+        long = [
+            runs[np.diff(runs)[:, 0] > least, 0]
+            for runs, least in ((pauses, max(_SHORTEST_PAUSE, 3.5 * margin)), (quiet, _LONG_QUIET))
+        ]
+        if first := min((int(start) for starts in long for start in starts if start), default=0):
+            return _Cut(first + margin)
+        starts, ends = quiet.T
         middles = (starts + ends) // 2
         lengths = (ends - starts) * (middles > size // 4)
         if len(sentence_ends := middles[(lengths >= _SENTENCE_PAUSE) & (ends < size)]):

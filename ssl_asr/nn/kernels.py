@@ -57,6 +57,10 @@ class Kernels:
         return strided_convolution(values, weight, bias, stride)
 
     def grouped_convolution(self, values: Tensor, packing: Packing, weight: Tensor, causal: bool = False) -> Tensor:
+        if values.is_cpu and not torch.is_grad_enabled() and weight.shape[1] > 1 and len(packing.lengths) > 1:
+            # On some CPUs, oneDNN's rounding depends on where in the batch an utterance lies.
+            each = ((one, Packing([len(one)], packing.device)) for one in values.split_with_sizes(packing.lengths))
+            return torch.cat([self.grouped_convolution(*one, weight, causal) for one in each])
         # The zeros between utterances are the padding that each would get alone. A causal window is a centred one
         # over delayed frames.
         kernel = weight.shape[-1]

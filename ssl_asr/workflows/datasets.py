@@ -195,13 +195,16 @@ class _Reader:
     def _hold_out(self, table: Table) -> tuple[Table, Table, str]:
         """Only from people's transcripts."""
         is_taught = np.array([group.taught for group in self._groups])[table.rows["group"]]
-        real, taught = table.take(~is_taught), table.take(is_taught)
+        taught = table.take(is_taught)
+        real = table.take(~is_taught) if taught else table  # which may be too large to copy lightly
         if taught and len(real) < 2:
             raise UserError(f"{self._name}: a dev set cannot be model-labelled; give people's transcripts as --dev")
         if len(real) < 2:
             raise UserError(f"{self._name}: one short utterance is too little to train on and to hold some out")
         train, dev, how = hold_out(real, min(self.config.held_out_share, _MAX_HELD_OUT_SECONDS / real.seconds))
-        reserved = Reserved(dev if taught else ())
+        if not taught:
+            return train, dev, f"held out by {how}"
+        reserved = Reserved(dev)
         apart = np.fromiter((any(reserved.outside([one], trim=False)) for one in taught), bool)
         return Table.joined([train, taught.take(apart)]), dev, f"held out by {how}"
 

@@ -156,7 +156,9 @@ def run_settings(plan: Plan) -> dict[str, Any]:
     ):  # nothing overfits in its first passes, and regularising them only slows learning down
         return settings
     settings["distortion"] = encoder.usual_distortion
-    return settings | _regularisation(encoder, pretrained, min(1.0, epochs / (_STUDENT_EPOCHS if taught else _EPOCHS)))
+    return settings | _regularisation(
+        encoder, pretrained, min(1.0, max(epochs, 2) / (_STUDENT_EPOCHS if taught else _EPOCHS))
+    )
 
 
 def head_settings(plan: Plan, kind: str) -> dict[str, Any]:
