@@ -66,7 +66,7 @@ def evaluate(
     named = [one.language == heard.language for one, heard in zip(references, transcripts, strict=True) if one.language]
     role, why_no_test = role_of(recogniser, folder, sources)
     if why_no_test:
-        (log.warning if role == "train" else log.info)("%s", why_no_test)
+        log.warning("%s", why_no_test)
     return Evaluation(
         **dict(score(references, [transcript.text for transcript in transcripts], normaliser)),
         language_accuracy=100 * sum(named) / len(named) if named and recogniser.languages and not language else None,
@@ -101,7 +101,7 @@ def read_transcribed(data: PathLike) -> Corpus:
 def role_of(
     recogniser: Transcriber, folder: Path, sources: list[Source]
 ) -> tuple[Literal["train", "dev", "test"], str]:
-    """What this data was to the model; and unless that is nothing, how."""
+    """What this data was to the model; and where that may surprise, how."""
     given, seen, guidance = [one.utterance for one in sources if one.utterance], load_seen(folder), recogniser.guidance
     these = f"of these {len(sources)} utterances"
     if isinstance(recogniser, Recogniser):
@@ -112,5 +112,9 @@ def role_of(
     roles: dict[Literal["train", "dev"], set[str]] = {"train": set(seen.train), "dev": {*seen.dev, *guidance.tuned_on}}
     for role, known in roles.items():
         if shared := sum(is_among(one, known) for one in given):
-            return role, f"{shared} {these} were in the model's {role} set, so this is no test score"
+            is_plain = role == "dev" and shared == len(given)  # the score's name then says it all
+            return (
+                role,
+                "" if is_plain else f"{shared} {these} were in the model's {role} set, so this is no test score",
+            )
     return "test", ""

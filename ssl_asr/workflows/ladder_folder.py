@@ -92,7 +92,7 @@ class LadderFolder:
 
     def budget(self, name: str, seconds: float) -> float:
         """In minutes: those that the rung was given before, if it has been started."""
-        minutes = self.ladder.budgets.setdefault(name, max(seconds, 1.0) / 60)
+        minutes = self.ladder.budgets.setdefault(name, round(max(seconds, 1.0) / 60, 2))
         self.save()
         return minutes
 
