@@ -51,6 +51,13 @@ def test_a_stopped_ladder_goes_on_and_keeps_its_test_set_apart(recordings, train
         ssl_asr.run(**options, seed=1)
 
 
+def test_a_mistyped_setting_can_be_mended(recordings, trained, tmp_path):
+    options = {"train": recordings["train"], "out": tmp_path, "from_": trained, "minutes": 0.05}
+    with pytest.raises(ssl_asr.UserError, match="unknown key"):
+        ssl_asr.run(**options, overrides=["optimiser.lr=1e-4"])
+    assert ssl_asr.run(**options, overrides=["optimizer.lr=1e-4"]).runs == ["finetune"]
+
+
 def test_a_rung_that_does_not_help_is_dropped(recordings, trained, tmp_path, monkeypatch):
     def mislabel(*models, out, **options):
         result = ssl_asr.pseudolabel(*models, out=out, **options)

@@ -64,6 +64,8 @@ def lines(pattern):
         ("a.csv", "\ufeffMy corpus, 2026\n\nText;Audio Path;;\n" + lines('"{text}";{name}.wav;;\n;;;')),
         ("a.csv", "wav_filename,wav_filesize,transcript,duration\n" + lines("{name}.wav,123,{text},700")),
         ("a.tsv", "path\tsentence\r\n" + lines('{name}.wav\t"{text}"')),
+        ("a.csv", "Audio,\nfile,text\n" + lines("{name}.wav,{text}")),
+        ("a.txt", lines('{{"audio": "{name}.wav", "text": "{text}"}}')),
         ("a.txt", lines("{name}.wav\t{text}")),
         ("metadata.csv", lines("{name}|As written|{text}")),
         ("a.json", lines('{{"audio_filepath": "{name}.wav", "offset": 0, "text": "{text}", "pred_text": "x"}}')),
@@ -132,6 +134,12 @@ def test_text_beside_the_audio(clips, trained):
     with pytest.raises(ssl_asr.UserError, match=r"'normalized.txt', 'original.txt'"):
         read(clips)
     assert len(ssl_asr.transcribe(trained, clips)) == 3
+
+
+def test_a_transcript_stays_with_its_own_recording_and_keeps_its_numbers(clips):
+    shutil.copy(clips / "one.wav", clips / "two.1.wav")
+    (clips / "two.1.txt").write_text("4 1984 5")
+    assert {one.id: one.text for one in read(clips) if one.text} == {"two.1": "4 1984 5"}
 
 
 def test_librispeech_fairseq_and_audio_folders(clips):
@@ -251,6 +259,14 @@ def test_shards_are_read_in_place(kind, shards, corpus, trained, tmp_path):
     summary = ssl_asr.finetune(data, tmp_path, from_=trained, steps=2, overrides=QUICK | {"batch.workers": 1})
     assert (dev := ssl_asr.evaluate(summary, tmp_path / "dev.jsonl")).split == "dev"
     assert dev.wer < 20
+
+
+def test_a_datasets_languages_are_not_mixed_unasked(shards, tmp_path):
+    for language in ("de", "fr"):
+        shutil.copytree(shards / "parquet/data", tmp_path / language)
+    with pytest.raises(ssl_asr.UserError, match="'de/test', 'fr/test'"):
+        read(f"{tmp_path}#split=test")
+    assert [len(read(f"{tmp_path}#split={split}")) for split in ("de/test", "*/test")] == [2, 4]
 
 
 def test_a_damaged_shard_is_named(shards, tmp_path):

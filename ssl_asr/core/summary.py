@@ -121,7 +121,12 @@ class Rung(BaseModel):
     cer: float | None = None
     speed: float = 0.0  # of recognition, in seconds of audio per second
     kept: bool = False
-    outcome: str = ""
+    skipped: bool = False
+    note: str = ""
+
+    @property
+    def outcome(self) -> str:
+        return ": ".join(filter(None, ["skipped" if self.skipped else "kept" if self.kept else "dropped", self.note]))
 
 
 class Ladder(BaseModel):

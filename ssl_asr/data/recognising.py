@@ -6,11 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from ssl_asr.audio.files import SUFFIXES
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import PathLike, plain_suffix
+from ssl_asr.core.files import PathLike, plain_suffix, read_lines
 from ssl_asr.core.hub import dataset_files, download, hub_path
 from ssl_asr.core.log import list_problems
 from ssl_asr.core.shards import SHARD_SUFFIXES
@@ -53,7 +54,7 @@ def _read_file(address: Address, transcribed: bool) -> Corpus:
     path, choices, suffix = address.path, address.choices, plain_suffix(address.path)
     if path.name in _KALDI and path.with_name("wav.scp").is_file():
         return read_kaldi(path.parent)
-    if suffix in MANIFEST_SUFFIXES:
+    if suffix in MANIFEST_SUFFIXES or (suffix == ".txt" and any(line[:2] == '{"' for _, line in islice(read_lines(path), 1))):
         return read_lhotse(path) if is_lhotse(path) else read_manifest(path, choices)
     if suffix in TABLE_SUFFIXES:
         return read_table(address, transcribed)

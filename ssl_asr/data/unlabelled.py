@@ -14,30 +14,32 @@ from ssl_asr.core.files import PathLike
 from ssl_asr.core.log import progress_bar
 from ssl_asr.data.address import Address
 from ssl_asr.data.corpus import Utterance, total_seconds
-from ssl_asr.data.manifest import MANIFEST_SUFFIXES, stream_manifest
+from ssl_asr.data.manifest import MANIFEST_SUFFIXES
+from ssl_asr.data.recognising import read_corpus
 from ssl_asr.data.speech import find_speech
 
 Span = tuple[float, float]  # a start and a duration
 
 SHORTEST, LONGEST = 5.0, 15.0
 _LONGEST_PAUSE = 2.0  # within a span
+_LISTINGS = *MANIFEST_SUFFIXES, ".csv", ".tsv"
 _HELD_OUT_NAME = re.compile(r"(?<![a-z])(dev|test|valid|validation|eval)(?![a-z])", re.IGNORECASE)
 
 
 def held_out_nearby(audio: Sequence[PathLike]) -> list[Path]:
-    """Manifests that are named as dev or test sets, in or beside what was given, and that were not given themselves."""
+    """Manifests and tables that are named as dev or test sets, in or beside what was given, and that were not given themselves."""
     given = [Address.of(one).resolved().path for one in audio]
     folders = {
         folder for path in given for folder in (path, path.parent) if os.access(folder, os.R_OK) and folder.is_dir()
     }
-    files = {file for folder in folders for file in folder.iterdir() if file.suffix.lower() in MANIFEST_SUFFIXES}
+    files = {file for folder in folders for file in folder.iterdir() if file.suffix.lower() in _LISTINGS}
     return sorted(file for file in files - set(given) if _HELD_OUT_NAME.search(file.stem) and _names_audio(file))
 
 
 def _names_audio(path: Path) -> bool:
     """In lines that people transcribed."""
     try:
-        return any(one.text and not one.labelled_by for one in stream_manifest(path, []))
+        return any(one.text and not one.labelled_by for one in read_corpus(path).utterances)
     except UserError:
         return False
 

@@ -1,5 +1,6 @@
 """The rungs of `run`, and how its time is shared among them."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
@@ -31,9 +32,9 @@ from ssl_asr.workflows.sharding import on_first_process
 # Shares of the time that is left.
 _FOR_TEACHER, _FOR_PRETRAINING, _FOR_LABELLING = 0.22, 0.45, 0.2
 _FOR_CLOSING_UNMEASURED = 0.3  # at most, where the first model is also the last, and nothing has been timed
-_PRETRAINING_PAYS_FROM = 50 * 3600  # seconds of audio that a public encoder would get through
+_PRETRAINING_PAYS_FROM = 50 * 3600  # seconds of audio that a public encoder would get through; a few hours change nothing
 _FEWEST_UNLABELLED = 0.5  # times the transcribed audio
-_SPAN_SECONDS = 600
+_SHORTEST_SECONDS, _SPAN_SECONDS = 0.3, 600
 _REPORTED_SECONDS = 180.0
 _STARTING_SECONDS = 2.0  # to load a model
 
@@ -46,7 +47,7 @@ class Candidate(NamedTuple):
     @property
     def badness(self) -> float:
         """Letters tell weak models apart, and those of scripts without spaces."""
-        return (self.rung.wer or 0.0) + (self.rung.cer or 0.0)
+        return math.inf if self.rung.wer is None else self.rung.wer + (self.rung.cer or 0.0)
 
 
 class Climb:
@@ -59,69 +60,49 @@ class Climb:
         self._unlabelled = self._find_unlabelled()
 
     def to_the_top(self) -> None:
-        folder, encoder = self.folder, self.inputs.encoder
-        teaches = self._unlabelled is not None
+        folder, encoder, teaches = self.folder, self.inputs.encoder, self._unlabelled is not None
         pretrains = self._decide_on_pretraining()
-        first = folder.seconds_left * (1 - _FOR_PRETRAINING * pretrains)
-        first = _FOR_TEACHER * first if teaches else (first - self._closing_seconds(None)) / (1 + pretrains)
-        best = self._trained("finetune", "finetune", encoder, first, None)
-        if pretrains and folder.rung("pretrain", self._pretrain).kept:
-            again = self._trained(
-                "finetune after pretrain",
-                "finetune-pretrained",
-                str(self.path / "pretrain"),
-                60 * folder.budget("finetune", 0),
-                best,
-            )
-            if again.rung.kept:
-                best, encoder = again, str(self.path / "pretrain")
-        best = self._with_lm("language model", best, best)
+        seconds = folder.seconds_left * (1 - _FOR_PRETRAINING * pretrains)
+        seconds = _FOR_TEACHER * seconds if teaches else (seconds - self._closing_seconds(None)) / (1 + pretrains)
+        greedy = self._trained("finetune", "finetune", encoder, seconds, None)
+        if pretrains and (again := self._after_pretraining(greedy)).rung.kept:
+            greedy, encoder = again, str(self.path / "pretrain")
+        best = self._with_lm("language model", greedy, greedy)
         if teaches and folder.rung("pseudolabel", partial(self._label, best)).kept:
             seconds = folder.seconds_left - self._closing_seconds(best)
-            student = self._trained("student", "student", encoder, seconds, self._greedy(best), taught=True)
+            student = self._trained("student", "student", encoder, seconds, greedy, taught=True)
             best = self._with_lm("student + language model", student, best)
+            student.rung.kept = best.run == student.run
         self._close(best)
 
     def _find_unlabelled(self) -> Table | None:
         if not self.folder.audio.exists():
             return None
-        transcribed = Reserved(read_recordings([self.folder.train])[0])
-        rest = Table.of(
-            one
-            for one in transcribed.outside(read_recordings([self.folder.audio])[0], trim=True)
-            if one.duration >= 0.3
-        )
-        return (
-            cut_evenly(rest, _SPAN_SECONDS)
-            if rest.seconds >= _FEWEST_UNLABELLED * self._seconds[self.folder.train]
-            else None
-        )
+        transcribed, recordings = (read_recordings([path])[0] for path in (self.folder.train, self.folder.audio))
+        spans = Reserved(transcribed).outside(recordings, trim=True)
+        rest = Table.of(one for one in spans if one.duration >= _SHORTEST_SECONDS)
+        is_enough = rest.seconds >= _FEWEST_UNLABELLED * self._seconds[self.folder.train]
+        return cut_evenly(rest, _SPAN_SECONDS) if is_enough else None
 
     def _decide_on_pretraining(self) -> bool:
-        """It has not been seen to help a public encoder in a few hours of audio. The decision is stored as a budget."""
-        folder, wanted = self.folder, self.inputs.pretrain
+        """The decision is stored as a budget."""
+        folder, wanted, has_audio = self.folder, self.inputs.pretrain, self.folder.audio.exists()
         if "pretrain" not in folder.ladder.budgets:
             seconds = _FOR_PRETRAINING * folder.seconds_left
-            if wanted is None and folder.audio.exists():
-                wanted = (
-                    not self.inputs.encoder
-                    or on_first_process(self._encoder_speed) * seconds / 3 >= _PRETRAINING_PAYS_FROM
-                )
+            if wanted is None and has_audio:
+                wanted = not self.inputs.encoder or self._pretraining_speed() * seconds >= _PRETRAINING_PAYS_FROM
             folder.ladder.budgets["pretrain"] = seconds / 60 * bool(wanted)
-        if not folder.ladder.budgets["pretrain"]:
-            why = (
-                "as asked"
-                if self.inputs.pretrain is False
-                else "too little time for it to pay"
-                if folder.audio.exists()
-                else "no --audio"
-            )
-            folder.rung("pretrain", lambda: Rung(outcome=f"skipped: {why}"))
-        return bool(folder.ladder.budgets["pretrain"])
+        if not (minutes := folder.ladder.budgets["pretrain"]):
+            why = "too little time for it to pay" if has_audio else "no --audio"
+            folder.rung("pretrain", lambda: Rung(note="as asked" if self.inputs.pretrain is False else why, skipped=True))
+        return bool(minutes)
 
-    def _encoder_speed(self) -> float:
-        encoder, device = load_model(locate(self.inputs.encoder or "")).encoder, default_device()
-        return forward_speed(encoder, fastest_float(device), device) * process_count()
+    def _pretraining_speed(self) -> float:
+        def measure() -> float:
+            encoder, device = load_model(locate(self.inputs.encoder or "")).encoder, default_device()
+            return forward_speed(encoder, fastest_float(device), device)
+
+        return on_first_process(measure) * process_count() / 3
 
     def _resumed_seconds(self, train: Callable[[], Summary]) -> float:
         """Trains, and returns the time that an earlier command has spent on that."""
@@ -132,24 +113,27 @@ class Climb:
     def _shared_options(self) -> dict[str, Any]:
         return {"language": self.inputs.language, "seed": self.inputs.seed}
 
-    def _pretrain(self) -> Rung:
-        folder, options = self.folder, self._shared_options()
-        minutes = folder.ladder.budgets["pretrain"]
-        try:
-            seconds = self._resumed_seconds(
-                partial(
-                    pretrain,
-                    folder.audio,
-                    self.path / "pretrain",
-                    from_=self.inputs.encoder,
-                    minutes=minutes,
-                    **options,
-                )
-            )
-        except TrainingError as error:
-            return Rung(outcome=f"dropped: {error}")
-        folder.ladder.runs.append("pretrain")
-        return Rung(seconds=seconds, kept=True, outcome="judged by the next rung")
+    def _after_pretraining(self, plain: Candidate) -> Candidate:
+        """Pretraining is judged by a model that is fine-tuned for as long as `plain` was."""
+        folder, out = self.folder, self.path / "pretrain"
+
+        def climb() -> Rung:
+            options = self._shared_options() | {"from_": self.inputs.encoder}
+            train = partial(pretrain, folder.audio, out, minutes=folder.ladder.budgets["pretrain"], **options)
+            try:
+                seconds = self._resumed_seconds(train)
+            except TrainingError as error:
+                return Rung(note=str(error))
+            folder.ladder.runs.append(out.name)
+            return Rung(seconds=seconds, note="by the next rung")
+
+        rung = folder.rung("pretrain", climb)
+        if out.name not in folder.ladder.runs:
+            return Candidate(out.name, None, rung)
+        seconds = 60 * folder.ladder.budgets["finetune"]
+        again = self._trained("finetune after pretrain", "finetune-pretrained", str(out), seconds, plain)
+        rung.kept = again.rung.kept
+        return again
 
     def _trained(
         self, name: str, run: str, encoder: str | None, seconds: float, rival: Candidate | None, taught: bool = False
@@ -158,7 +142,12 @@ class Climb:
             data = [self.folder.train, *[self.path / "labels" / "labels.jsonl"] * taught]
             options, minutes = self._shared_options(), self.folder.budget(run, seconds)
             options |= {"from_": encoder, "dev": self.folder.dev, "overrides": self.inputs.overrides}
-            earlier = self._resumed_seconds(partial(finetune, data, self.path / run, minutes=minutes, **options))
+            try:
+                earlier = self._resumed_seconds(partial(finetune, data, self.path / run, minutes=minutes, **options))
+            except TrainingError as error:
+                if rival is None:
+                    raise
+                return Rung(note=str(error))
             self.folder.ladder.runs.append(run)
             return self._judged(run, None, rival).model_copy(update={"seconds": earlier})
 
@@ -166,19 +155,11 @@ class Climb:
 
     def _judged(self, run: str, lm: str | None, rival: Candidate | None) -> Rung:
         result = evaluate(self.path / run, self.folder.dev, lm=self.path / lm if lm else None)
-        rung = Rung(
-            wer=result.wer, cer=result.cer, speed=on_first_process(lambda: result.audio_seconds / result.seconds)
-        )
+        speed = on_first_process(lambda: result.audio_seconds / result.seconds)
+        rung = Rung(wer=result.wer, cer=result.cer, speed=speed)
         rung.kept = rival is None or Candidate(run, lm, rung).badness < rival.badness
-        change = f": WER {result.wer - (rival.rung.wer or 0):+.1f} against {rival.rung.name}" if rival else ""
-        rung.outcome = ("kept" if rung.kept else "dropped") + change
+        rung.note = f"WER {result.wer - (rival.rung.wer or 0):+.1f} against {rival.rung.name}" if rival else ""
         return rung
-
-    def _greedy(self, candidate: Candidate) -> Candidate:
-        names = {"finetune": "finetune", "finetune-pretrained": "finetune after pretrain"}
-        return Candidate(
-            candidate.run, None, next(one for one in self.folder.ladder.rungs if one.name == names[candidate.run])
-        )
 
     def _with_lm(self, name: str, plain: Candidate, best: Candidate) -> Candidate:
         """The best of `best`, and of `plain` with and without a language model."""
@@ -194,10 +175,10 @@ class Climb:
             try:
                 on_first_process(make)
             except UserError as error:
-                return Rung(outcome=f"skipped: {str(error).replace(f'{self.path}/', '')}")
+                return Rung(note=str(error).replace(f"{self.path}/", ""), skipped=True)
             return self._judged(plain.run, lm, best)
 
-        rung = self.folder.rung(name, climb)
+        rung = self.folder.rung(name, climb) if plain.run in self.folder.ladder.runs else plain.rung
         return Candidate(plain.run, lm, rung) if rung.kept else best
 
     def _label(self, teacher: Candidate) -> Rung:
@@ -210,7 +191,7 @@ class Climb:
         lm = self.path / teacher.lm if teacher.lm else None
         result = pseudolabel(self.path / teacher.run, audio=chosen, out=labels, lm=lm, language=self.inputs.language)
         kept, given = map(spoken_duration, (result.kept_seconds, self._unlabelled.seconds))
-        return Rung(kept=result.utterances > 0, outcome=f"{kept} of {given} model-labelled")
+        return Rung(kept=result.utterances > 0, note=f"{kept} of {given} model-labelled")
 
     def _closing_seconds(self, best: Candidate | None) -> float:
         """For all that follows the last training: scoring, a language model, the test and the report."""
@@ -237,6 +218,7 @@ class Climb:
             result = evaluate(model, folder.test)
             folder.ladder.test = result.model_dump(include={"wer", "cer", "wer_interval", "cer_interval", "split"})
         folder.ladder.chosen = best.rung.name
+        folder.save()
         on_first_process(partial(report, self.path, max_seconds=_REPORTED_SECONDS))
         folder.ladder.model, folder.ladder.seconds = str(model), on_first_process(lambda: folder.clock.seconds)
         folder.save()

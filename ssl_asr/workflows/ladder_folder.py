@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from ssl_asr.checkpoints.layout import require_known_format
 from ssl_asr.config.settings import parse_json_file
 from ssl_asr.core.errors import UserError
-from ssl_asr.core.files import write_text
+from ssl_asr.core.files import remove, write_text
 from ssl_asr.core.log import log, spoken_duration
 from ssl_asr.core.summary import LADDER, Ladder, Rung
 from ssl_asr.data.checks import accept
@@ -71,10 +71,13 @@ class LadderFolder:
         if (path := self.path / LADDER).is_file():
             require_known_format(path)
             then, now = dict((stored := parse_json_file(_Stored, path)).inputs), dict(self.inputs)
-            if changed := [f"{key} was {then[key]}, and is now {now[key]}" for key in now if then[key] != now[key]]:
-                raise UserError(
-                    f"{self.path} holds another run: {'; '.join(changed)}. Repeat its command, or choose another --out"
-                )
+            changed = "; ".join(f"{key} was {then[key]}, and is now {now[key]}" for key in now if then[key] != now[key])
+            if changed and (self.path / "finetune").exists():
+                raise UserError(f"{self.path} holds another run: {changed}. Repeat its command, or choose another --out")
+            if changed:  # that command stopped at a mistake, before any training
+                stored = _Stored(inputs=self.inputs)
+                for split in (self.train, self.dev, self.test, self.audio):
+                    remove(split)
         elif self.path.is_file() or (
             self.path.exists() and any(not one.name.startswith(".") for one in self.path.iterdir())
         ):

@@ -38,6 +38,11 @@ def names_audio(names: Sequence[str]) -> bool:
     return any(_plain(name)[0] in _NAMES["audio"].split() for name in names)
 
 
+def count_known(names: Sequence[str]) -> int:
+    known = " ".join([*_NAMES.values(), _LESSER_TEXT]).split()
+    return sum(_plain(name)[0] in known for name in names)
+
+
 class Columns:
     """Which of a table's columns is which of ours."""
 

@@ -16,7 +16,7 @@ from ssl_asr.data.layouts.annotations import ANNOTATION_SUFFIXES, read_annotatio
 from ssl_asr.data.manifest import Row, name_rows
 
 _BESIDE = (*ANNOTATION_SUFFIXES, ".lab", ".txt")  # the first that a recording has is taken
-_TIMED_LABEL = re.compile(r"[\d.]+\s+[\d.]+\s+(.*)")
+_TIMED_LABEL = re.compile(r"[\d.]+\s+(?:\d+\.\d+|\d{4,})\s+(.*)")
 
 
 def files_below(top: Path) -> Iterator[Path]:
@@ -64,11 +64,11 @@ def with_transcripts(audio: Corpus, files: Sequence[Path], choices: Mapping[str,
 
 
 def _by_stem(files: Sequence[Path]) -> dict[Path, list[Path]]:
-    found = defaultdict(list)
+    found, recordings = defaultdict(list), {file.with_suffix("") for file in files if file.suffix.lower() in SUFFIXES}
     for file in files:
         if file.suffix.lower() in _BESIDE:
             found[stem := file.with_suffix("")].append(file)
-            if stem.suffix:  # as in talk.en.srt, talk.wav.txt or 1_2.normalized.txt
+            if stem.suffix and stem not in recordings:  # as in talk.en.srt, talk.wav.txt or 1_2.normalized.txt
                 found[stem.with_suffix("")].append(file)
     return found
 
@@ -101,17 +101,14 @@ def _plain_text(file: Path) -> str:
     if any("\0" in line for line in lines):
         raise UserError(f"{file}: this is not UTF-8 text; save the file as UTF-8")
     timed = [found[1] for line in lines if (found := _TIMED_LABEL.fullmatch(line))]
-    return " ".join(timed if len(timed) == len(lines) else lines)
+    is_timed = len(timed) == len(lines) and (len(lines) > 1 or re.match(r"0[\s.]", "".join(lines)))  # and no spoken number
+    return " ".join(timed if is_timed else lines)
 
 
 def _librispeech(files: Sequence[Path]) -> dict[Path, dict[str, Any]]:
-    lines = (
-        (file, line.split(maxsplit=1))
-        for file in files
-        if file.name.endswith(".trans.txt")
-        for _, line in read_lines(file)
-    )
-    return {
-        file.with_name(name): {"text": text, "speaker": name.partition("-")[0]}
-        for file, (name, text) in ((f, w) for f, w in lines if len(w) == 2 and "/" not in w[0])
-    }
+    listed = {}
+    for file in (file for file in files if file.name.endswith(".trans.txt")):
+        for words in (line.split(maxsplit=1) for _, line in read_lines(file)):
+            if len(words) == 2:
+                listed[file.parent / words[0]] = {"text": words[1], "speaker": words[0].partition("-")[0]}
+    return listed

@@ -27,16 +27,19 @@ _MOST_TEXT_BYTES = 10_000_000
 
 
 def of_one_split(files: Sequence[str], top: str, choices: Mapping[str, str]) -> list[str]:
-    """Train and test are never mixed unasked. The choice may be any part of the paths, such as `de/test`."""
+    """Splits are never mixed unasked, nor a dataset's subsets. The choice is any part of the paths, with * for any."""
     names = {file: file.removeprefix(top).lower() for file in files}
     splits = {file: found[-1] if (found := _SPLIT.findall(name)) else "" for file, name in names.items()}
-    if (wanted := choices.get("split")) is None:
-        if len(named := sorted(set(splits.values()) - {""})) > 1:
-            raise must_choose(top, "it has several splits", "split", named)
-        return list(files)
-    part = re.compile(rf"(?<![a-z]){re.escape(wanted.lower())}(?![a-z])")
+    named, wanted = sorted(set(splits.values()) - {""}), choices.get("split", "").lower()
+    if not wanted and len(named) > 1:
+        raise must_choose(top, "it has several splits", "split", named)
+    part = re.compile(rf"(?<![a-z]){'.*'.join(map(re.escape, wanted.split('*')))}(?![a-z])")
     if not (chosen := [file for file in files if part.search(names[file])]):
-        raise must_choose(top, f"there is no split {wanted!r}", "split", sorted(set(splits.values()) - {""}))
+        raise must_choose(top, f"there is no split {wanted!r}", "split", named)
+    folders = {os.path.dirname(names[file]).strip("/"): splits[file] for file in chosen if file.endswith(".parquet")}
+    if len(folders) > 1 and "*" not in wanted:
+        subsets = (folder if split in folder else f"{folder}/{split}" for folder, split in folders.items())
+        raise must_choose(top, "it has several subsets", "split", [*subsets, "/".join(filter(None, ["*", wanted]))])
     return chosen
 
 

@@ -13,7 +13,7 @@ from ssl_asr.core.errors import Problem, UserError
 from ssl_asr.core.files import MAX_LINE_CHARACTERS, read_lines
 from ssl_asr.data.address import Address, must_choose
 from ssl_asr.data.corpus import Corpus
-from ssl_asr.data.layouts.columns import Columns, names_audio
+from ssl_asr.data.layouts.columns import Columns, count_known, names_audio
 from ssl_asr.data.layouts.finding import Finder
 from ssl_asr.data.manifest import corpus_of
 
@@ -24,6 +24,7 @@ TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _SEPARATORS = "\t|;,"
 _MOST_TITLE_LINES = 30
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_ANOTHER_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 
 
 def read_table(address: Address, wants_text: bool) -> Corpus:
@@ -61,13 +62,14 @@ def _header(lines: Sequence[tuple[int, str]], address: Address, find: Finder) ->
         for number, line in lines
         for mark in _SEPARATORS
     ]
-    for number, mark, cells in ways:
-        named = names_audio(cells) or chosen in map(str.lower, cells)
-        if named and (len(cells) > 1 or cells[0].replace("_", "").isalpha()):
-            return number + 1, mark, cells
-        is_audio = len(cells) > 1 and Path(found := find(cells[0])).suffix.lower() in SUFFIXES and os.path.isfile(found)
-        if is_audio and number == lines[0][0] and (len(cells) == 2 or (len(cells), mark) == (3, "|")):
+    for number, mark, cells in (way for way in ways if way[0] == lines[0][0] and len(way[2]) > 1):
+        is_audio = Path(found := find(cells[0])).suffix.lower() in SUFFIXES and os.path.isfile(found)
+        if is_audio and (len(cells) == 2 or (len(cells), mark) == (3, "|")):
             return number, mark, ["audio", *["as written"] * (len(cells) - 2), "text"]
+    if headers := [way for way in ways if names_audio(way[2]) or chosen in map(str.lower, way[2])]:
+        # A title may be called Audio too.
+        number, mark, cells = max(headers, key=lambda way: (count_known(way[2]), -way[0], len(way[2])))
+        return number + 1, mark, cells
     names = max((cells for number, _, cells in ways if number == lines[0][0]), key=len, default=[])
     raise must_choose(address.path, "no column names the audio, as `audio`, `path` or `file` would", "audio", names)
 
@@ -76,26 +78,19 @@ def _rows(path: Path, start: int, separator: str, width: int) -> Iterator[Number
     lines = [line for number, line in read_lines(path) if number >= start]
     # Under a tab or a bar, quotation marks are usually just text, and may be left open.
     if separator in "\t|" and not _has_quoted_breaks(lines, separator, width):
-        for number, line in enumerate(lines, start):
-            yield (
-                number,
-                [
-                    whole[1].replace('""', '"') if (whole := _QUOTED.fullmatch(cell)) else cell
-                    for cell in line.split(separator)
-                ],
-            )
+        yield from enumerate((list(map(_unquoted, line.split(separator))) for line in lines), start)
         return
     reader, number = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True), start
     for cells in reader:
         # A quotation mark that was left open has swallowed the rows that follow.
-        if any(
-            re.search(rf"\n.*\.({'|'.join(s[1:] for s in SUFFIXES)})\b", cell, re.IGNORECASE)
-            for cell in cells
-            if "\n" in cell
-        ):
+        if any(_ANOTHER_ROW.search(cell) for cell in cells if "\n" in cell):
             raise UserError(f'{path}:{number}: a quotation mark is never closed; write one inside a text as ""')
         yield number, cells
         number = start + reader.line_num
+
+
+def _unquoted(cell: str) -> str:
+    return whole[1].replace('""', '"') if (whole := _QUOTED.fullmatch(cell)) else cell
 
 
 def _has_quoted_breaks(lines: Sequence[str], separator: str, width: int) -> bool:
