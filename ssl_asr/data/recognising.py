@@ -54,7 +54,9 @@ def _read_file(address: Address, transcribed: bool) -> Corpus:
     path, choices, suffix = address.path, address.choices, plain_suffix(address.path)
     if path.name in _KALDI and path.with_name("wav.scp").is_file():
         return read_kaldi(path.parent)
-    if suffix in MANIFEST_SUFFIXES or (suffix == ".txt" and any(line[:2] == '{"' for _, line in islice(read_lines(path), 1))):
+    if suffix in MANIFEST_SUFFIXES or (
+        suffix == ".txt" and any(line[:2] == '{"' for _, line in islice(read_lines(path), 1))
+    ):
         return read_lhotse(path) if is_lhotse(path) else read_manifest(path, choices)
     if suffix in TABLE_SUFFIXES:
         return read_table(address, transcribed)

@@ -32,7 +32,9 @@ from ssl_asr.workflows.sharding import on_first_process
 # Shares of the time that is left.
 _FOR_TEACHER, _FOR_PRETRAINING, _FOR_LABELLING = 0.22, 0.45, 0.2
 _FOR_CLOSING_UNMEASURED = 0.3  # at most, where the first model is also the last, and nothing has been timed
-_PRETRAINING_PAYS_FROM = 50 * 3600  # seconds of audio that a public encoder would get through; a few hours change nothing
+_PRETRAINING_PAYS_FROM = (
+    50 * 3600
+)  # seconds of audio that a public encoder would get through; a few hours change nothing
 _FEWEST_UNLABELLED = 0.5  # times the transcribed audio
 _SHORTEST_SECONDS, _SPAN_SECONDS = 0.3, 600
 _REPORTED_SECONDS = 180.0
@@ -94,7 +96,9 @@ class Climb:
             folder.ladder.budgets["pretrain"] = seconds / 60 * bool(wanted)
         if not (minutes := folder.ladder.budgets["pretrain"]):
             why = "too little time for it to pay" if has_audio else "no --audio"
-            folder.rung("pretrain", lambda: Rung(note="as asked" if self.inputs.pretrain is False else why, skipped=True))
+            folder.rung(
+                "pretrain", lambda: Rung(note="as asked" if self.inputs.pretrain is False else why, skipped=True)
+            )
         return bool(minutes)
 
     def _pretraining_speed(self) -> float:

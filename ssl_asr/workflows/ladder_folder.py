@@ -73,7 +73,9 @@ class LadderFolder:
             then, now = dict((stored := parse_json_file(_Stored, path)).inputs), dict(self.inputs)
             changed = "; ".join(f"{key} was {then[key]}, and is now {now[key]}" for key in now if then[key] != now[key])
             if changed and (self.path / "finetune").exists():
-                raise UserError(f"{self.path} holds another run: {changed}. Repeat its command, or choose another --out")
+                raise UserError(
+                    f"{self.path} holds another run: {changed}. Repeat its command, or choose another --out"
+                )
             if changed:  # that command stopped at a mistake, before any training
                 stored = _Stored(inputs=self.inputs)
                 for split in (self.train, self.dev, self.test, self.audio):
