@@ -27,7 +27,7 @@ _HELD_OUT_NAME = re.compile(r"(?<![a-z])(dev|test|valid|validation|eval)(?![a-z]
 
 
 def held_out_nearby(audio: Sequence[PathLike]) -> list[Path]:
-    """Manifests and tables that are named as dev or test sets, in or beside what was given, and that were not given themselves."""
+    """Lists that are named as dev or test sets, in or beside what was given, and were not given themselves."""
     given = [Address.of(one).resolved().path for one in audio]
     folders = {
         folder for path in given for folder in (path, path.parent) if os.access(folder, os.R_OK) and folder.is_dir()

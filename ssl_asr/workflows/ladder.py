@@ -122,8 +122,8 @@ class Climb:
         folder, out = self.folder, self.path / "pretrain"
 
         def climb() -> Rung:
-            options = self._shared_options() | {"from_": self.inputs.encoder}
-            train = partial(pretrain, folder.audio, out, minutes=folder.ladder.budgets["pretrain"], **options)
+            options, minutes = self._shared_options(), folder.ladder.budgets["pretrain"]
+            train = partial(pretrain, folder.audio, out, from_=self.inputs.encoder, minutes=minutes, **options)
             try:
                 seconds = self._resumed_seconds(train)
             except TrainingError as error:
