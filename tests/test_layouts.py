@@ -142,6 +142,15 @@ def test_a_transcript_stays_with_its_own_recording_and_keeps_its_numbers(clips):
     assert {one.id: one.text for one in read(clips) if one.text} == {"two.1": "4 1984 5"}
 
 
+def test_a_folder_may_be_mostly_untranscribed(corpus, trained, tmp_path):
+    for number, row in enumerate(read_jsonl(corpus)):
+        shutil.copy(row["audio"], tmp_path / f"{number}.wav")
+        if number < 8:
+            (tmp_path / f"{number}.txt").write_text(row["text"])
+    summary = ssl_asr.finetune(tmp_path, tmp_path / ".run", from_=trained, steps=1, overrides=QUICK)
+    assert len(json.loads(Path(summary.model, "seen.json").read_text())["train"]) == 7
+
+
 def test_librispeech_fairseq_and_audio_folders(clips):
     (chapter := clips / "libri/19/198").mkdir(parents=True)
     for number, name in enumerate(SAID):

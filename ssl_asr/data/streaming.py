@@ -36,6 +36,13 @@ def measured_blocks(data: PathLike, max_bad_share: float, transcribed: bool) -> 
     else:
         if (whole := read_corpus(data, transcribed)).set_aside:
             log.info("%s: these turns are left out:\n%s", data, list_problems(whole.set_aside))
+        # In a folder, any number of recordings may have no transcript yet. A listing's line should have one.
+        wanted = [one for one in whole.utterances if one.text is not None or one.manifest]
+        if transcribed and 0 < len(wanted) < len(whole.utterances):
+            log.info(
+                "%s: %d recordings have no transcript, and are not used", data, len(whole.utterances) - len(wanted)
+            )
+            whole.utterances = wanted
         if len(whole.utterances) <= MOST_LINES_CHECKED:
             yield measured(whole)
             return

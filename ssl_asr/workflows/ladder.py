@@ -162,7 +162,9 @@ class Climb:
         speed = on_first_process(lambda: result.audio_seconds / result.seconds)
         rung = Rung(wer=result.wer, cer=result.cer, speed=speed)
         rung.kept = rival is None or Candidate(run, lm, rung).badness < rival.badness
-        rung.note = f"WER {result.wer - (rival.rung.wer or 0):+.1f} against {rival.rung.name}" if rival else ""
+        if rival:
+            wer, cer = result.wer - (rival.rung.wer or 0), result.cer - (rival.rung.cer or 0)
+            rung.note = f"WER {wer:+.1f}, CER {cer:+.1f} against {rival.rung.name}"
         return rung
 
     def _with_lm(self, name: str, plain: Candidate, best: Candidate) -> Candidate:
