@@ -13,7 +13,7 @@ from ssl_asr.core.geometry import SAMPLE_RATE
 from ssl_asr.inference.sources import Source
 
 _SHORTEST_PAUSE = 0.12 * SAMPLE_RATE  # anything less may be the closure of a consonant
-_SENTENCE_PAUSE = 0.8 * SAMPLE_RATE  # a model does best on what it was trained on, which is one sentence
+_SENTENCE_PAUSE = 0.6 * SAMPLE_RATE  # a model does best on what it was trained on, which is one sentence
 _LONG_QUIET = 2 * SAMPLE_RATE
 _SURELY_QUIET, _QUIET = 0.15, 0.3  # shares of the way from the quietest to the loudest
 _DEEPEST_DB = 50.0  # digital silence must not make the room's own noise look like speech
