@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ssl_asr.audio.activity import has_voice
 from ssl_asr.audio.levels import HOP, levels_of, quiet_runs
@@ -74,18 +75,14 @@ class Cutting:
         # A model of single words has heard neither silence around them, nor a pause between two.
         size, margin = len(samples), round(min(0.4, self.longest_piece / 40) * SAMPLE_RATE)
         levels = levels_of(samples)
-        pauses, quiet = (
-            quiet_runs(levels, *depth).clip(max=size) for depth in ([_SURELY_QUIET], [_QUIET, _DEEPEST_DB])
-        )
+        pauses = quiet_runs(levels, _SURELY_QUIET).clip(max=size)
+        quiet = quiet_runs(levels, _QUIET, _DEEPEST_DB).clip(max=size)
         if len(pauses) and pauses[0, 0] == 0 and ((end := int(pauses[0, 1])) > 2 * margin or end == size):
             return _Cut(end if is_last and end == size else end - margin, is_pause=True)
         # What is quiet for long may also be a faint voice, which is heard better without the loud one.
-        long = [
-            runs[np.diff(runs)[:, 0] > least, 0]
-            for runs, least in ((pauses, max(_SHORTEST_PAUSE, 3.5 * margin)), (quiet, _LONG_QUIET))
-        ]
-        if first := min((int(start) for starts in long for start in starts if start), default=0):
-            return _Cut(first + margin)
+        long = [*_starts_of(pauses, max(_SHORTEST_PAUSE, 3.5 * margin)), *_starts_of(quiet, _LONG_QUIET)]
+        if long:
+            return _Cut(min(long) + margin)
         starts, ends = quiet.T
         middles = (starts + ends) // 2
         lengths = (ends - starts) * (middles > size // 4)
@@ -98,3 +95,8 @@ class Cutting:
         if self.may_overlap:
             return _Cut(size, min(4 * SAMPLE_RATE, size // 3))
         return _Cut(HOP * (len(levels) // 2 + int(levels[len(levels) // 2 :].argmin())))
+
+
+def _starts_of(runs: NDArray[np.intp], longer_than: float) -> list[int]:
+    """Of the runs that are so long, and that follow a sound."""
+    return [start for start, end in runs.tolist() if start and end - start > longer_than]

@@ -112,9 +112,7 @@ def role_of(
     roles: dict[Literal["train", "dev"], set[str]] = {"train": set(seen.train), "dev": {*seen.dev, *guidance.tuned_on}}
     for role, known in roles.items():
         if shared := sum(is_among(one, known) for one in given):
-            is_plain = role == "dev" and shared == len(given)  # the score's name then says it all
-            return (
-                role,
-                "" if is_plain else f"{shared} {these} were in the model's {role} set, so this is no test score",
-            )
+            if role == "dev" and shared == len(given):  # the score's name then says it all
+                return role, ""
+            return role, f"{shared} {these} were in the model's {role} set, so this is no test score"
     return "test", ""

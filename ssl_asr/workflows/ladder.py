@@ -14,6 +14,7 @@ from ssl_asr.core.files import atomically, remove, write_text
 from ssl_asr.core.log import spoken_duration
 from ssl_asr.core.machine import process_count
 from ssl_asr.core.summary import Rung, Summary
+from ssl_asr.data.corpus import Utterance, total_seconds
 from ssl_asr.data.manifest import format_manifest
 from ssl_asr.data.reading import read_recordings
 from ssl_asr.data.splits import Reserved, cut_evenly, sample_seconds
@@ -32,9 +33,7 @@ from ssl_asr.workflows.sharding import on_first_process
 # Shares of the time that is left.
 _FOR_TEACHER, _FOR_PRETRAINING, _FOR_LABELLING = 0.22, 0.45, 0.2
 _FOR_CLOSING_UNMEASURED = 0.3  # at most, where the first model is also the last, and nothing has been timed
-_PRETRAINING_PAYS_FROM = (
-    50 * 3600
-)  # seconds of audio that a public encoder would get through; a few hours change nothing
+_PRETRAINING_PAYS_FROM = 50 * 3600  # seconds of audio; a few hours change nothing in a public encoder
 _FEWEST_UNLABELLED = 0.5  # times the transcribed audio
 _SHORTEST_SECONDS, _SPAN_SECONDS = 0.3, 600
 _REPORTED_SECONDS = 180.0
@@ -56,10 +55,9 @@ class Climb:
     def __init__(self, folder: LadderFolder) -> None:
         self.folder, self.inputs, self.path = folder, folder.inputs, folder.path
         self._held_out = [path for path in (folder.dev, folder.test) if path.exists()]
-        self._seconds = {
-            path: sum(one.duration for one in read_recordings([path])[0]) for path in (folder.train, *self._held_out)
-        }
-        self._unlabelled = self._find_unlabelled()
+        splits = {path: read_recordings([path])[0] for path in (folder.train, *self._held_out)}
+        self._seconds = {path: total_seconds(utterances) for path, utterances in splits.items()}
+        self._unlabelled = self._find_unlabelled(splits[folder.train])
 
     def to_the_top(self) -> None:
         folder, encoder, teaches = self.folder, self.inputs.encoder, self._unlabelled is not None
@@ -77,11 +75,10 @@ class Climb:
             student.rung.kept = best.run == student.run
         self._close(best)
 
-    def _find_unlabelled(self) -> Table | None:
+    def _find_unlabelled(self, transcribed: list[Utterance]) -> Table | None:
         if not self.folder.audio.exists():
             return None
-        transcribed, recordings = (read_recordings([path])[0] for path in (self.folder.train, self.folder.audio))
-        spans = Reserved(transcribed).outside(recordings, trim=True)
+        spans = Reserved(transcribed).outside(read_recordings([self.folder.audio])[0], trim=True)
         rest = Table.of(one for one in spans if one.duration >= _SHORTEST_SECONDS)
         is_enough = rest.seconds >= _FEWEST_UNLABELLED * self._seconds[self.folder.train]
         return cut_evenly(rest, _SPAN_SECONDS) if is_enough else None

@@ -101,9 +101,8 @@ def _plain_text(file: Path) -> str:
     if any("\0" in line for line in lines):
         raise UserError(f"{file}: this is not UTF-8 text; save the file as UTF-8")
     timed = [found[1] for line in lines if (found := _TIMED_LABEL.fullmatch(line))]
-    is_timed = len(timed) == len(lines) and (
-        len(lines) > 1 or re.match(r"0[\s.]", "".join(lines))
-    )  # and no spoken number
+    # One line alone may be spoken numbers, unless it starts at zero.
+    is_timed = len(timed) == len(lines) and (len(lines) > 1 or re.match(r"0[\s.]", "".join(lines)))
     return " ".join(timed if is_timed else lines)
 
 
